@@ -1,0 +1,35 @@
+"""TensorCraft's kernel library, and the runtime that runs CUDA C++ on a GPU or in a simulator."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorcraft.findings import KernelError
+    from tensorcraft.kernel import Kernel
+    from tensorcraft.magics import load_ipython_extension
+    from tensorcraft.ops import stages
+    from tensorcraft.ops.gemm import gemm
+    from tensorcraft.sim.launch import simulation_budget
+
+__all__ = ["Kernel", "KernelError", "gemm", "load_ipython_extension", "simulation_budget", "stages"]
+
+# Imported on first use, so that `import tensorcraft` and `--help` are instant.
+_HOMES = {
+    "Kernel": "kernel",
+    "KernelError": "findings",
+    "gemm": "ops.gemm",
+    "load_ipython_extension": "magics",
+    "simulation_budget": "sim.launch",
+    "stages": "ops",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tensorcraft' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"tensorcraft.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

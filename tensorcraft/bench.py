@@ -1,0 +1,87 @@
+"""The library beside its peers, through the public functions, with results checked in the same run."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tensorcraft.ops.gemm import GEMM, gemm
+from tensorcraft.ops.measure import measure, peer_name
+from tensorcraft.ops.operator import Arrays
+from tensorcraft.paths import RECORDED
+from tensorcraft.runtime import nvrtc
+from tensorcraft.runtime.gpu import GpuBackend
+
+RECORDED_RUN = RECORDED / "bench.json"
+
+
+@dataclass(frozen=True)
+class Case:
+    operator: str
+    dtype: str
+    shape: tuple[int, ...]
+    stage: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.operator} {self.dtype} {'x'.join(map(str, self.shape))} {self.stage or 'tuned'}"
+
+
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    seconds: float
+    peer: str
+    peer_seconds: float
+
+    @property
+    def fraction(self) -> float:
+        return self.peer_seconds / self.seconds
+
+    def tflops(self, seconds: float) -> float:
+        return GEMM.flops(dict(zip(GEMM.sizes, self.case.shape, strict=True))) / seconds / 1e12
+
+
+@dataclass(frozen=True)
+class Run:
+    device: str
+    nvrtc: str
+    rows: list[Row]
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path = RECORDED_RUN) -> "Run":
+        saved = json.loads(path.read_text(encoding="utf-8"))
+        cases = [Case(**row["case"] | {"shape": tuple(row["case"]["shape"])}) for row in saved["rows"]]
+        return cls(**saved | {"rows": [Row(**row | {"case": case}) for row, case in zip(saved["rows"], cases, strict=True)]})
+
+
+_SHAPES = [(4096,) * 3, (2048,) * 3, (8192,) * 3, (1000,) * 3, (256,) * 3, (4095, 4097, 4093), (16, 4096, 4096), (64, 14336, 4096)]
+CASES = [
+    *(Case("gemm", "float32", _SHAPES[0], stage) for stage in GEMM.stages),
+    *(Case("gemm", dtype, shape) for dtype in ("float32", "float16") for shape in _SHAPES),
+]
+
+
+def matching(text: str) -> list[Case]:
+    """The cases whose names hold every word of the text."""
+    return [case for case in CASES if all(word in str(case) for word in text.split())]
+
+
+def measure_cases(backend: GpuBackend, cases: list[Case]) -> Iterator[Row]:
+    for case in cases:
+        sizes = dict(zip(GEMM.sizes, case.shape, strict=True))
+        seconds = measure(backend, GEMM, sizes, {str(case): partial(_gemm, case.stage)}, np.dtype(case.dtype))
+        yield Row(case, seconds[str(case)], peer_name(GEMM), seconds[peer_name(GEMM)])
+
+
+def describe_run(backend: GpuBackend, rows: list[Row]) -> Run:
+    return Run(backend.device.name, nvrtc.version(), rows)
+
+
+def _gemm(stage: str | None, arrays: Arrays) -> None:
+    gemm(arrays["A"], arrays["B"], stage=stage, out=arrays["C"])

@@ -1,0 +1,59 @@
+// C = A B, with a TM x TN patch of C in each thread's registers. TM + TN reads of shared memory now feed
+// TM * TN multiply-adds, where the tiled kernel needed two reads for every one.
+constexpr int BM = 128, BN = 128, BK = 8;  // the block's tile of C, and the step along K
+constexpr int TM = 8, TN = 8;              // the thread's patch
+constexpr int ACROSS = BN / TN, DOWN = BM / TM, THREADS = ACROSS * DOWN;
+
+// launch: grid=(cdiv(N, BN), cdiv(M, BM)), block=THREADS
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+gemm(const float* A, const float* B, float* C, int M, int N, int K) {
+    __shared__ float a_tile[BM][BK];
+    __shared__ float b_tile[BK][BN];
+
+    const int block_row = blockIdx.y * BM;
+    const int block_col = blockIdx.x * BN;
+    // sums[i][j] belongs at row ty + i * DOWN and column tx + j * ACROSS of the block's tile.
+    const int tx = threadIdx.x % ACROSS;
+    const int ty = threadIdx.x / ACROSS;
+    float sums[TM][TN] = {};
+
+    for (int tile_k = 0; tile_k < K; tile_k += BK) {
+        // BEGIN SOLUTION: copy both tiles, several elements a thread, with zeros past the edges
+        for (int first = 0; first < BM * BK; first += THREADS) {
+            const int m = (first + threadIdx.x) / BK;
+            const int k = (first + threadIdx.x) % BK;
+            const bool inside = block_row + m < M && tile_k + k < K;
+            a_tile[m][k] = inside ? A[(block_row + m) * K + tile_k + k] : 0.0f;
+        }
+        for (int first = 0; first < BK * BN; first += THREADS) {
+            const int k = (first + threadIdx.x) / BN;
+            const int n = (first + threadIdx.x) % BN;
+            const bool inside = tile_k + k < K && block_col + n < N;
+            b_tile[k][n] = inside ? B[(tile_k + k) * N + block_col + n] : 0.0f;
+        }
+        // END SOLUTION
+        __syncthreads();
+
+        // BEGIN SOLUTION: for each k, read TM values of A and TN of B, and add their outer product to sums
+        for (int k = 0; k < BK; ++k) {
+            float a[TM], b[TN];
+            for (int i = 0; i < TM; ++i) a[i] = a_tile[ty + i * DOWN][k];
+            for (int j = 0; j < TN; ++j) b[j] = b_tile[k][tx + j * ACROSS];
+            for (int i = 0; i < TM; ++i) {
+                for (int j = 0; j < TN; ++j) sums[i][j] += a[i] * b[j];
+            }
+        }
+        // END SOLUTION
+        __syncthreads();
+    }
+
+    // BEGIN SOLUTION: store the part of the patch that lies inside C
+    for (int i = 0; i < TM; ++i) {
+        for (int j = 0; j < TN; ++j) {
+            const int row = block_row + ty + i * DOWN;
+            const int col = block_col + tx + j * ACROSS;
+            if (row < M && col < N) C[row * N + col] = sums[i][j];
+        }
+    }
+    // END SOLUTION
+}

@@ -1,0 +1,115 @@
+// Copies that run while the thread goes on, and the barriers that tell when they have landed.
+#pragma once
+
+namespace tc {
+
+__device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// 16 bytes from global to shared memory, or zeros if not `inside`. Before Ampere the copy is an ordinary one.
+__device__ inline void copy_async(void* to, const void* from, bool inside) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(inside ? 16 : 0)
+                 : "memory");
+#else
+    *static_cast<int4*>(to) = inside ? *static_cast<const int4*>(from) : int4{};
+#endif
+}
+
+__device__ inline void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int STILL_RUNNING>
+__device__ void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(STILL_RUNNING) : "memory");
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+
+// A barrier in shared memory. A phase ends when all expected threads have arrived and all expected bytes landed.
+struct Barrier {
+    uint64_t state;
+
+    __device__ void init(int arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+    }
+    __device__ void arrive() {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+    }
+    // At this barrier's twin in another block of the cluster, or in this one.
+    __device__ void arrive_in_block(int rank) {
+        asm volatile(
+            "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
+            "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)), "r"(rank)
+            : "memory");
+    }
+    __device__ void arrive_expecting(int bytes) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                     : "memory");
+    }
+    // Until the phase of this parity has ended. A new barrier counts as having ended a phase of parity 1.
+    __device__ void wait(int parity) {
+        asm volatile(
+            "{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
+            "@!ended bra again; }" ::"r"(shared_address(this)), "r"(parity)
+            : "memory");
+    }
+};
+
+// Makes new barriers known to the copy engine and to the rest of the cluster.
+template <int CLUSTER>
+__device__ void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    if constexpr (CLUSTER > 1) {
+        asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+    } else {
+        __syncthreads();
+    }
+}
+
+// Made on the host; tells the Tensor Memory Accelerator a matrix's shape and the shape of its tiles.
+struct alignas(64) TensorMap {
+    uint64_t opaque[16];
+};
+
+__device__ inline void load_tile(void* to, const TensorMap& map, int row, int col, Barrier& landed) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::
+            "r"(shared_address(to)), "l"(&map), "r"(col), "r"(row), "r"(shared_address(&landed))
+        : "memory");
+}
+
+// One read of L2 fills the same place, and signals the same barrier, in every block of the cluster.
+template <int CLUSTER>
+__device__ void broadcast_tile(void* to, const TensorMap& map, int row, int col, Barrier& landed) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)), "l"(&map), "r"(col), "r"(row),
+        "r"(shared_address(&landed)), "h"(uint16_t((1 << CLUSTER) - 1))
+        : "memory");
+}
+
+// Each thread that wrote shared memory calls this before the copy engine or the tensor cores read it.
+__device__ inline void fence_for_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+__device__ inline void store_tile(const TensorMap& map, int row, int col, const void* from) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+        "cp.async.bulk.commit_group;" ::"l"(&map), "r"(col), "r"(row), "r"(shared_address(from))
+        : "memory");
+}
+
+// Until this thread's stored tiles have left shared memory, but for the latest STILL_RUNNING.
+template <int STILL_RUNNING>
+__device__ void wait_for_stored_tiles() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(STILL_RUNNING) : "memory");
+}
+
+#endif
+
+}  // namespace tc

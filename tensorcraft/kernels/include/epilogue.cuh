@@ -1,0 +1,32 @@
+// What happens to a sum on its way to memory: activation(alpha * sum + beta * c + bias), in FP32.
+#pragma once
+
+namespace tc {
+
+enum class Finish { plain, linear, relu, gelu, silu };
+
+template <class T, Finish FINISH>
+struct Epilogue {
+    const T* c;     // null if there is none
+    const T* bias;  // likewise
+    float alpha, beta;
+    int rows, cols;
+
+    __device__ float operator()(float sum, int row, int col) const {
+        if constexpr (FINISH == Finish::plain) {
+            return sum;
+        } else {
+            float x = alpha * sum;
+            if (row < rows && col < cols) {
+                if (c) x += beta * float(c[size_t(row) * cols + col]);
+                if (bias) x += float(bias[col]);
+            }
+            if constexpr (FINISH == Finish::relu) x = x < 0.0f ? 0.0f : x;  // unlike fmaxf, keeps a NaN
+            if constexpr (FINISH == Finish::gelu) x = 0.5f * x * (1.0f + erff(x * 0.70710678f));
+            if constexpr (FINISH == Finish::silu) x = x / (1.0f + expf(-x));
+            return x;
+        }
+    }
+};
+
+}  // namespace tc

@@ -1,0 +1,148 @@
+"""Matrix multiplication: the public function, its checks and its reference."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tensorcraft.ops import gemm_tuned
+from tensorcraft.ops.gemm_tuned import Epilogue, padded
+from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator
+from tensorcraft.runtime.backend import Backend
+from tensorcraft.runtime.interop import Call
+from tensorcraft.runtime.library import library_pipeline
+
+ACTIVATIONS = ("relu", "gelu", "silu")
+MAX_EXTENT = 2**31 - 1024  # kernels index rows and columns with int, up to a tile past the edge
+_MAX_STAGE_ROWS = 65535 * 32  # gridDim.y
+
+
+def _reference(arrays: Arrays, rows: Any) -> dict[str, Expected]:
+    """Rounding errors of either sign grow like the root of their number, whatever the order of the sum."""
+    a, b = arrays["A"][rows].astype(np.float64), arrays["B"].astype(np.float64)
+    product = a @ b
+    tolerance = (4 + 3 * math.sqrt(len(b))) * FP32_ROUNDOFF * (abs(a) @ abs(b))
+    if arrays["A"].dtype == np.float16:
+        tolerance += 2.0**-10 * abs(product) + 2.0**-24
+    return {"C": Expected(product, tolerance)}
+
+
+GEMM = Operator(
+    "gemm",
+    sizes=("M", "N", "K"),
+    inputs={"A": ("M", "K"), "B": ("K", "N")},
+    outputs={"C": ("M", "N")},
+    reference=_reference,
+    flops=lambda sizes: 2 * sizes["M"] * sizes["N"] * sizes["K"],
+    vendor=("cuBLAS", lambda cupy, arrays: cupy.matmul(arrays["A"], arrays["B"], out=arrays["C"])),
+    multiples={stage: {"N": 4, "K": 4} for stage in ("vectorized", "double_buffer")},
+)
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    c: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    stage: str | None = None,
+    out: Any = None,
+) -> Any:
+    """`activation(alpha * a @ b + beta * c + bias)`, for float32 or float16 matrices, summed in float32.
+
+    `bias` has one value for each column. `activation` is "relu", "gelu" or "silu". `stage` names a teaching
+    kernel, which computes a plain float32 `a @ b`; None takes the fastest kernel for this device.
+    """
+    if a is None or b is None:
+        raise TypeError("a and b must be arrays, not None")
+    with Call({"a": a, "b": b, "c": c, "bias": bias, "out": out}) as call:
+        a, b, c, bias = map(call.to_backend, (a, b, c, bias))
+        destination = None if out is None else call.destination(out)
+        shape = _checked_shape(a, b, c=c, bias=bias, out=destination)
+        epilogue = _checked_epilogue(alpha, beta, c, bias, activation)
+        if stage is not None:
+            _check_stage(stage, a, b, epilogue)
+        if out is None:
+            out = call.allocate(shape, a.dtype)
+            destination = call.destination(out)
+        if destination.size:
+            _multiply(call.backend, a, b, destination, epilogue, stage)
+            call.deliver(destination, out)
+        return out
+
+
+def _checked_shape(a: Any, b: Any, **others: Any) -> tuple[int, int]:
+    for name, matrix in (("a", a), ("b", b)):
+        if matrix.ndim != 2 or max(matrix.shape) > MAX_EXTENT:
+            raise ValueError(f"{name} must be a matrix of at most {MAX_EXTENT} rows and columns; its shape is {matrix.shape}")
+    if a.dtype not in (np.float32, np.float16):
+        raise TypeError(f"a must be float32 or float16, not {a.dtype}: convert it yourself if that is precise enough")
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[0]} rows")
+    shape = (a.shape[0], b.shape[1])
+    needed = {"b": b.shape, "c": shape, "bias": shape[1:], "out": shape}
+    for name, array in {"b": b, **others}.items():
+        if array is not None and array.dtype != a.dtype:
+            raise TypeError(f"{name} is {array.dtype}, but a is {a.dtype}")
+        if array is not None and array.shape != needed[name]:
+            raise ValueError(f"{name} must have the shape {needed[name]}, not {array.shape}")
+    return shape
+
+
+def _checked_epilogue(alpha: float, beta: float, c: Any, bias: Any, activation: str | None) -> Epilogue:
+    for name, value in (("alpha", alpha), ("beta", beta)):
+        if not isinstance(value, float | int | Real):
+            raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if beta != 0 and c is None:
+        raise ValueError("beta scales c, but c is not given")
+    if activation is not None and activation not in ACTIVATIONS:
+        raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}")
+    return Epilogue(alpha, beta, c if beta != 0 else None, bias, activation)  # as in BLAS, beta=0 never reads c
+
+
+def _check_stage(stage: str, a: Any, b: Any, epilogue: Epilogue) -> None:
+    if stage not in GEMM.stages:
+        raise ValueError(f"stage must be one of {', '.join(GEMM.stages)}, not {stage!r}")
+    if a.dtype != np.float32 or epilogue.finish != "plain":
+        raise ValueError(f"stage {stage!r} computes a plain float32 a @ b; use stage=None for anything else")
+    (m, k), n = a.shape, b.shape[1]
+    if max(m * (k + 3), (k + 3) * (n + 3), m * (n + 3)) > MAX_EXTENT or m > _MAX_STAGE_ROWS:
+        raise ValueError(f"stage {stage!r} takes under 2^31 elements and {_MAX_STAGE_ROWS} rows; use stage=None")
+
+
+def _multiply(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, stage: str | None) -> None:
+    xp = backend.xp
+    if a.shape[1] == 0:  # an empty sum is zero
+        a, b = xp.zeros((len(a), 1), a.dtype), xp.zeros((1, b.shape[1]), a.dtype)
+    # Blocks read the inputs while others already write. Only `c` itself is read by the thread that overwrites it.
+    inputs = [array for array in (a, b, epilogue.bias) if array is not None]
+    if epilogue.c is not None and gemm_tuned.address(epilogue.c) != gemm_tuned.address(out):
+        inputs.append(epilogue.c)
+    in_place = out.flags.c_contiguous and not any(xp.may_share_memory(out, array) for array in inputs)
+    result = out if in_place else xp.empty(out.shape, out.dtype)
+    if stage is None:
+        gemm_tuned.run(backend, a, b, result, epilogue)
+    else:
+        _run_stage(backend, stage, a, b, result)
+    if not in_place:
+        out[...] = result
+
+
+def _run_stage(backend: Backend, stage: str, a: Any, b: Any, out: Any) -> None:
+    sizes = GEMM.rounded_up(stage, {"M": len(a), "N": b.shape[1], "K": len(b)})
+    shapes = GEMM.shapes(sizes)
+    fits = out.shape == shapes["C"] and gemm_tuned.address(out) % 16 == 0
+    arrays = {
+        "A": padded(backend, a, shapes["A"]),
+        "B": padded(backend, b, shapes["B"]),
+        "C": out if fits else backend.xp.empty(shapes["C"], out.dtype),
+    }
+    pipeline = library_pipeline(GEMM.stages[stage], GEMM.sizes, backend.device.architecture)
+    for launch in pipeline.launches(backend.device, sizes, arrays):
+        backend.run(launch)
+    if not fits:
+        out[...] = arrays["C"][:, : out.shape[1]]

@@ -1,0 +1,117 @@
+"""Choose and launch the fastest GEMM kernel for a device and a shape."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tensorcraft.ops.operator import cdiv, round_up
+from tensorcraft.runtime.backend import Backend, Launch
+from tensorcraft.runtime.compiler import CompiledKernel
+from tensorcraft.runtime.devices import Device
+from tensorcraft.runtime.library import library_kernel
+from tensorcraft.runtime.tensor_maps import tensor_map
+from tensorcraft.sim.lanes import Geometry
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    alpha: float = 1.0
+    beta: float = 0.0
+    c: Any = None
+    bias: Any = None
+    activation: str | None = None
+
+    @property
+    def finish(self) -> str:
+        """Its name in kernels/include/epilogue.cuh."""
+        is_plain = self.alpha == 1 and self.c is None and self.bias is None
+        return self.activation or ("plain" if is_plain else "linear")
+
+
+@dataclass(frozen=True)
+class Tiling:
+    file: str
+    parameters: tuple[int, ...]  # of the file's `Tiling` template; the first two are the tile's rows and columns
+    efficiency: float  # on a full GPU, relative to the best of its family
+    cluster: int = 1
+
+    def blocks(self, m: int, n: int) -> int:
+        return round_up(cdiv(m, self.parameters[0]), self.cluster) * cdiv(n, self.parameters[1])
+
+    def cost(self, m: int, n: int, multiprocessors: int) -> float:
+        """Large tiles reuse more data, but leave SMs idle in the last wave."""
+        waves = cdiv(self.blocks(m, n), multiprocessors)
+        return waves * self.parameters[0] * self.parameters[1] / self.efficiency
+
+
+CUDA_CORES = (
+    Tiling("cuda_cores", (128, 128, 8, 8, 8, 2), 1.0),
+    Tiling("cuda_cores", (64, 64, 16, 4, 8, 4), 0.8),
+    Tiling("cuda_cores", (32, 32, 32, 4, 4, 4), 0.5),
+)
+TENSOR_CORES = (Tiling("tensor_cores", (128, 128), 1.0), Tiling("tensor_cores", (64, 64), 0.5))
+HOPPER = (
+    Tiling("hopper", (128, 256, 2), 1.0, cluster=2),
+    Tiling("hopper", (128, 128, 1), 0.8),
+    Tiling("hopper", (64, 128, 1), 0.55),
+    Tiling("hopper", (64, 64, 1), 0.35),
+)
+
+
+@lru_cache(maxsize=1024)
+def choose_tiling(device: Device, is_half: bool, m: int, n: int) -> Tiling:
+    family: tuple[Tiling, ...] = CUDA_CORES
+    if is_half and device.has("tensor cores"):
+        family = HOPPER if device.has("wgmma") else TENSOR_CORES
+    return min(family, key=lambda tiling: tiling.cost(m, n, device.multiprocessors))
+
+
+@lru_cache(maxsize=1024)
+def compile_tiling(
+    tiling: Tiling, architecture: str, finish: str, is_half: bool, aligned_out: bool
+) -> tuple[CompiledKernel, int, int]:
+    """The kernel, its threads and its shared memory, as the C++ source works them out."""
+    config = f"Tiling<{', '.join(map(str, tiling.parameters))}>"
+    extra = {"cuda_cores": ", half" if is_half else ", float", "hopper": f", {int(aligned_out)}"}.get(tiling.file, "")
+    name = f"gemm<{config}, tc::Finish::{finish}{extra}>"
+    wanted = (f"{config}::THREADS", f"{config}::SHARED_BYTES")
+    compiled = library_kernel(f"gemm/{tiling.file}.cu", name, architecture, wanted)
+    return compiled.kernels[name], compiled.constants[wanted[0]], compiled.constants[wanted[1]]
+
+
+def run(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, tiling: Tiling | None = None) -> None:
+    (m, k), n = a.shape, b.shape[1]
+    device, is_half, per_vector = backend.device, a.itemsize == 2, 16 // a.itemsize
+    tiling = tiling or choose_tiling(device, is_half, m, n)
+    padded_k, padded_n = round_up(k, per_vector), round_up(n, per_vector)
+    a = padded(backend, a, (m, padded_k))
+    b = padded(backend, b, (padded_k if tiling.file == "cuda_cores" else k, padded_n))
+    aligned_out = n == padded_n and address(out) % 16 == 0
+    kernel, threads, shared = compile_tiling(tiling, device.architecture, epilogue.finish, is_half, aligned_out)
+    blocks, operands = tiling.blocks(m, n), [a, b]
+    if tiling.file == "hopper":
+        blocks = min(blocks, device.multiprocessors // tiling.cluster * tiling.cluster)
+        operands = [tensor_map(a, tiling.parameters[0], 64), tensor_map(b, 64, 64)]
+        operands.append(tensor_map(out, 16, 64) if aligned_out else operands[0])
+    addends = [None if array is None else backend.xp.ascontiguousarray(array) for array in (epilogue.c, epilogue.bias)]
+    scalars = [np.float32(epilogue.alpha), np.float32(epilogue.beta), np.int32(m), np.int32(n), np.int32(k)]
+    backend.run(Launch(kernel, Geometry((blocks, 1, 1), (threads, 1, 1), shared), [*operands, out, *addends, *scalars]))
+
+
+def address(array: Any) -> int:
+    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+
+
+def padded(backend: Backend, matrix: Any, shape: tuple[int, ...]) -> Any:
+    """The matrix in row-major order at a multiple of 16 bytes, grown to `shape` with zeros."""
+    matrix = backend.xp.ascontiguousarray(matrix)
+    if matrix.shape == shape:
+        return matrix if address(matrix) % 16 == 0 else matrix.copy()
+    name = f"pad<uint{8 * matrix.itemsize}_t>"
+    kernel = library_kernel("gemm/pad.cu", name, backend.device.architecture).kernels[name]
+    grown = backend.xp.empty(shape, matrix.dtype)
+    geometry = Geometry((cdiv(grown.nbytes, 16 * 256), 1, 1), (256, 1, 1))
+    backend.run(Launch(kernel, geometry, [matrix, grown, *map(np.int32, (*matrix.shape, *shape))]))
+    return grown

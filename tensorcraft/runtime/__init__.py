@@ -1,0 +1,1 @@
+"""Compile CUDA C++ with NVRTC, and launch it on a GPU or in the simulator."""

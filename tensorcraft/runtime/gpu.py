@@ -1,0 +1,45 @@
+"""The backend that launches through CuPy."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorcraft.runtime.backend import Launch
+from tensorcraft.runtime.compiler import CompiledKernel
+from tensorcraft.runtime.devices import Device
+
+
+class GpuBackend:
+    def __init__(self, ordinal: int) -> None:
+        import cupy
+
+        self.xp: Any = cupy
+        self.ordinal = ordinal
+        self.properties = cupy.cuda.runtime.getDeviceProperties(ordinal)
+        self.device = Device(
+            "gpu",
+            self.properties["name"].decode(),
+            10 * self.properties["major"] + self.properties["minor"],
+            self.properties["multiProcessorCount"],
+            self.properties["sharedMemPerBlockOptin"],
+        )
+        self._loaded: dict[tuple[str, bytes], Any] = {}
+
+    def run(self, launch: Launch) -> None:
+        """Enqueue on CuPy's current stream."""
+        geometry = launch.geometry
+        arguments = tuple(np.uint64(0) if argument is None else argument for argument in launch.arguments)
+        self._function(launch.kernel)(geometry.grid, geometry.block, arguments, shared_mem=geometry.shared)
+
+    def _function(self, kernel: CompiledKernel) -> Any:
+        key = kernel.symbol, kernel.cubin
+        if key not in self._loaded:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "kernel.cubin")
+                path.write_bytes(kernel.cubin)
+                function = self.xp.RawModule(path=str(path)).get_function(kernel.symbol)
+                function.max_dynamic_shared_size_bytes = self.device.shared_per_block - function.shared_size_bytes
+            self._loaded[key] = function
+        return self._loaded[key]

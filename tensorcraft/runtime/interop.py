@@ -1,0 +1,83 @@
+"""Take NumPy, CuPy or PyTorch arrays to the backend, and results back to the caller's kind of array."""
+
+import sys
+from contextlib import ExitStack
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorcraft.runtime.backend import Backend
+from tensorcraft.runtime.selection import BackendError, choose, current_backend, gpu_backend
+
+Library = Literal["NumPy", "CuPy", "PyTorch"]
+
+
+def library_of(value: Any) -> Library | None:
+    if isinstance(value, np.ndarray):
+        return "NumPy"
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        return "CuPy"
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return "PyTorch"
+    return None
+
+
+class Call(ExitStack):
+    """A context in which the backend works on the caller's device and stream. None stands for no array."""
+
+    backend: Backend
+
+    def __init__(self, arrays: dict[str, Any]) -> None:
+        super().__init__()
+        given = {name: array for name, array in arrays.items() if array is not None}
+        first_name, self._first = next(iter(given.items()))
+        self.library = library_of(self._first)
+        for name, array in given.items():
+            if (library := library_of(array)) is None:
+                raise TypeError(f"{name} must be a NumPy, CuPy or PyTorch array, not {type(array).__name__}")
+            if library != self.library:
+                raise TypeError(f"{name} is a {library} array, but {first_name} is a {self.library} array")
+            if library == "PyTorch" and not array.is_cuda:
+                raise TypeError(f"{name} is a tensor on the {array.device}: move it to the GPU, or pass {name}.numpy()")
+            if array.device != self._first.device:
+                raise ValueError(f"{name} is on {array.device}, but {first_name} is on {self._first.device}")
+        if self.library == "NumPy":
+            self.backend = current_backend()
+        elif reason := choose().why_no_gpu:
+            raise BackendError(f"{first_name} is on a GPU, and the simulator takes NumPy arrays. {reason}")
+        else:
+            device = self._first.device
+            self.backend = gpu_backend(device.id if self.library == "CuPy" else device.index)
+
+    def __enter__(self) -> "Call":
+        if self.library == "CuPy":
+            self.enter_context(self._first.device)
+        elif self.library == "PyTorch":
+            cuda = self.backend.xp.cuda
+            self.enter_context(cuda.Device(self._first.device.index))
+            self.enter_context(cuda.Stream.from_external(sys.modules["torch"].cuda.current_stream(self._first.device)))
+        return self
+
+    def to_backend(self, array: Any) -> Any:
+        """Device arrays are viewed, not copied."""
+        if array is None:
+            return None
+        return self.backend.xp.from_dlpack(array.detach()) if self.library == "PyTorch" else self.backend.xp.asarray(array)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """An empty array of the caller's kind, from the caller's allocator."""
+        if self.library == "PyTorch":
+            return self._first.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        return (np if self.library == "NumPy" else self.backend.xp).empty(shape, dtype)
+
+    def destination(self, out: Any) -> Any:
+        """Where the backend can write what `deliver` will put in `out`."""
+        return self.backend.xp.empty(out.shape, out.dtype) if self._crosses_the_bus else self.to_backend(out)
+
+    def deliver(self, destination: Any, out: Any) -> None:
+        if self._crosses_the_bus:
+            out[...] = destination.get()
+
+    @property
+    def _crosses_the_bus(self) -> bool:
+        return self.library == "NumPy" and self.backend.xp is not np

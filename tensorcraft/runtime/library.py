@@ -1,0 +1,50 @@
+"""Compile the library's own kernels once for each architecture, and keep them on disk."""
+
+import hashlib
+import pickle
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from platformdirs import user_cache_path
+
+from tensorcraft.paths import INCLUDE, KERNELS
+from tensorcraft.runtime import nvrtc
+from tensorcraft.runtime.compiler import Compiled, compile_kernels
+from tensorcraft.runtime.pipeline import Pipeline, compile_pipeline
+
+T = TypeVar("T")
+
+
+@cache
+def library_kernel(file: str, name: str, architecture: str, constants: tuple[str, ...] = ()) -> Compiled:
+    """`name` may instantiate a template, and `constants` may be any integer expressions."""
+    return _cached(compile_kernels, (KERNELS / file).read_text(encoding="utf-8"), [name], architecture, constants)
+
+
+@cache
+def library_pipeline(path: Path, sizes: tuple[str, ...], architecture: str) -> Pipeline:
+    return _cached(compile_pipeline, path.read_text(encoding="utf-8"), sizes, architecture)
+
+
+@cache
+def _toolchain() -> bytes:
+    """All that decides a result, beside the call itself."""
+    files = sorted([*INCLUDE.iterdir(), *Path(__file__).parent.glob("*.py")])
+    return hashlib.sha256(nvrtc.version().encode() + b"".join(path.read_bytes() for path in files)).digest()
+
+
+def _cached(compile_: Callable[..., T], *arguments: Any) -> T:
+    path = user_cache_path("tensorcraft") / hashlib.sha256(_toolchain() + repr(arguments).encode()).hexdigest()
+    with suppress(OSError, EOFError, pickle.UnpicklingError):
+        return pickle.loads(path.read_bytes())
+    result = compile_(*arguments)
+    with suppress(OSError):  # a read-only home only costs the next compile
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            pickle.dump(result, file)
+        Path(file.name).replace(path)
+    return result

@@ -1,0 +1,45 @@
+"""The backend that needs no GPU."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorcraft.findings import KernelError
+from tensorcraft.runtime.backend import Launch
+from tensorcraft.runtime.compiler import Parameter
+from tensorcraft.runtime.devices import SIMULATOR
+from tensorcraft.sim.launch import Outcome, simulate
+from tensorcraft.sim.memory import Buffer
+
+
+class SimulatedBackend:
+    device = SIMULATOR
+    xp: Any = np
+
+    def run(self, launch: Launch) -> None:
+        outcome = simulate_launch(launch)
+        print(outcome.printed, end="")
+        if outcome.findings:
+            raise KernelError(outcome.findings)
+
+
+def simulate_launch(
+    launch: Launch,
+    *,
+    count: bool = False,
+    blocks: Sequence[int] | None = None,
+    buffers: Mapping[str, Buffer] | None = None,
+) -> Outcome:
+    """`buffers` says more about arrays than their parameters do: which are inputs, and which hold garbage."""
+
+    def bind(parameter: Parameter, argument: Any) -> Buffer | bytes:
+        if argument is None:
+            return bytes(parameter.size)
+        if not parameter.is_pointer:
+            return argument.tobytes()
+        return (buffers or {}).get(parameter.name) or Buffer(parameter.name, argument, read_only=parameter.is_const)
+
+    kernel = launch.kernel
+    arguments = list(map(bind, kernel.parameters, launch.arguments))
+    return simulate(kernel.ptx, kernel.symbol, launch.geometry, arguments, count=count, blocks=blocks)

@@ -1,0 +1,165 @@
+"""Checked loads and stores. Every access to memory passes the sanitizer and the counters here."""
+
+import numpy as np
+
+from tensorcraft.findings import Finding
+from tensorcraft.sim.lanes import Lanes
+from tensorcraft.sim.memory import Access, Region
+from tensorcraft.sim.races import Race
+from tensorcraft.sim.state import State
+from tensorcraft.sim.values import UNSIGNED, Array
+
+_BOUNDS_ADVICE = {
+    "global": "Threads at the edge of the grid or of a tile need a guard on every index, for loads as well as "
+    "for stores. If they have one, check the row length in the index.",
+    "shared": "Compare the index with the array's declared size, or with `shared=` for an extern array.",
+}
+
+
+def resolve(state: State, address: Array, item_size: int, count: int, line: int, verb: str) -> list[Access]:
+    """Group the running lanes' accesses by region. Invalid ones are reported and left out."""
+    lanes, width = state.lanes, item_size * count
+    picked = lanes.pick(address)
+    low, high = int(picked.min()), int(picked.max()) + width
+    region = state.memory.region_at(low)
+    inside = region and region.base <= low and high <= region.base + region.size
+    if region and inside and not np.bitwise_or.reduce(picked) % width:
+        span = (low - region.base, high - region.base)
+        return [Access(region, lanes, picked - region.base, item_size, count, line, span)]
+
+    accesses = []
+    remaining = np.ones(len(picked), bool)
+    while remaining.any():
+        first = int(remaining.argmax())
+        region = state.memory.region_at(int(picked[first]))
+        if region is None:
+            message = f"{_who(state, lanes, first)} {verb} address {int(picked[first]):#x}, which is in no array."
+            advice = "The pointer is null, or the index overflowed or is far out of range."
+            state.report(Finding("out_of_bounds", line, message, advice))
+            remaining &= np.any([other.claims(picked) for other in state.memory.regions], axis=0)
+            continue
+        mine = remaining & region.claims(picked)
+        remaining &= ~mine
+        offsets = picked - region.base
+        outside = mine & ((offsets < 0) | (offsets + width > region.size))
+        misaligned = mine & (picked % width != 0)
+        for fault, make in ((outside, _out_of_bounds), (misaligned, _misaligned)):
+            if fault.any():
+                which = int(fault.argmax())
+                action = f"{_who(state, lanes, which)} {verb}"
+                state.report(make(action, region, int(offsets[which]), item_size, width, line))
+        if (valid := mine & ~outside & ~misaligned).any():
+            offsets = offsets[valid]
+            span = (int(offsets.min()), int(offsets.max()) + width)
+            accesses.append(Access(region, Lanes(lanes.spread(valid)), offsets, item_size, count, line, span))
+    return accesses
+
+
+def load(
+    state: State, address: Array, item_size: int, count: int, line: int, atomic: bool = False
+) -> tuple[Array, Array | None]:
+    """Raw items and their origins, each in the shape (blocks, threads, count)."""
+    values = origins = None
+    for access in resolve(state, address, item_size, count, line, "reads"):
+        items, item_origins = read(state, access, atomic)
+        if access.lanes is state.lanes:
+            values = access.lanes.spread(items)
+        else:
+            values = _poison(state, item_size, count) if values is None else values
+            values[access.lanes.mask] = items
+        if item_origins is not None:
+            origins = access.lanes.spread(item_origins) + (0 if origins is None else origins)
+    return _poison(state, item_size, count) if values is None else values, origins
+
+
+def read(state: State, access: Access, atomic: bool) -> tuple[Array, Array | None]:
+    if _can_race(access.region):
+        _report_race(state, access, state.races.read(access, atomic), "reads")
+    if state.counters:
+        state.counters.access(access, is_store=False)
+    items = access.region.rows(access.item_size, access.count).take(access.index, axis=0)
+    return items, state.origins.load(access)
+
+
+def store(
+    state: State, address: Array, values: Array, origins: Array | None, line: int, atomic: bool = False
+) -> None:
+    """Store raw items given in the shape (blocks, threads, count)."""
+    count = values.shape[2]
+    for access in resolve(state, address, values.itemsize, count, line, "writes"):
+        ids = access.lanes.ids
+        item_origins = None if origins is None else origins.reshape(-1, count)[ids]
+        write(state, access, values.reshape(-1, count)[ids], item_origins, atomic)
+
+
+def write(state: State, access: Access, items: Array, origins: Array | None, atomic: bool) -> None:
+    region = access.region
+    if region.read_only:
+        message = f"{_who(state, access.lanes, 0)} writes {access.name_element(0)}, which is an input."
+        state.report(Finding("input_modified", access.line, message, "Inputs must be left as they were."))
+        return
+    if origins is not None and region.space == "global":
+        for finding in state.origins.findings(origins):
+            state.report(finding)
+        origins = None
+    state.origins.store(access, origins)
+    rows = region.rows(access.item_size, access.count)
+    changes = (rows.take(access.index, axis=0) != items).any(axis=1)
+    rows[access.index] = items
+    if _can_race(region):
+        overwritten = (rows.take(access.index, axis=0) != items).any(axis=1)
+        _report_race(state, access, state.races.write(access, atomic, changes, overwritten), "writes")
+    if state.counters:
+        state.counters.access(access, is_store=True)
+
+
+def _can_race(region: Region) -> bool:
+    return region.space != "local" and not region.read_only
+
+
+def _poison(state: State, item_size: int, count: int) -> Array:
+    return np.full((*state.lanes.mask.shape, count), 256**item_size - 1, UNSIGNED[item_size])
+
+
+def _who(state: State, lanes: Lanes, which: int) -> str:
+    return state.name_lane(lanes.ids[which]).capitalize()
+
+
+def _out_of_bounds(action: str, region: Region, offset: int, item_size: int, width: int, line: int) -> Finding:
+    first_outside = max(offset, region.size) if offset >= 0 else offset
+    message = (
+        f"{action} {region.name_element(first_outside, item_size)}, "
+        f"but {region.name} has {region.name_extent(item_size)}."
+    )
+    return Finding("out_of_bounds", line, message, _BOUNDS_ADVICE.get(region.space, ""))
+
+
+def _misaligned(action: str, region: Region, offset: int, item_size: int, width: int, line: int) -> Finding:
+    message = (
+        f"{action} {width} bytes at {region.name_element(offset, item_size)}, "
+        f"whose address is not a multiple of {width}."
+    )
+    advice = f"A {width}-byte access needs an address, and so a row length, that is a multiple of {width} bytes."
+    if region.base % width:
+        advice = f"Declare the array with `__align__({width})`."
+    return Finding("misaligned", line, message, advice)
+
+
+def _report_race(state: State, access: Access, race: Race | None, verb: str) -> None:
+    if race is None:
+        return
+    own_block = state.block_of(access.lanes.ids[race.which])
+    other = state.geometry.name_thread(own_block if race.other_block < 0 else race.other_block, race.other_thread)
+    message = (
+        f"{_who(state, access.lanes, race.which)} {verb} {access.name_element(race.which)}, which {other} "
+        f"{'writes' if race.other_wrote else 'reads'} on line {race.other_line}, and nothing orders the two."
+    )
+    if race.other_wrote and verb == "writes":
+        advice = "Give each element one writer, or use an atomic operation."
+    elif race.other_block >= 0:
+        advice = "Blocks run in any order, and `__syncthreads()` cannot make one wait for another."
+    elif race.other_wrote:
+        advice = "A `__syncthreads()` must stand between writing the data and reading it."
+    else:
+        advice = "A `__syncthreads()` must keep fast threads from overwriting data that slow ones still read."
+    state.report(Finding("race", access.line, message, advice, race.other_line))

@@ -1,0 +1,172 @@
+"""Count what a launch does, by source line, in the units that a profiler uses."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from tensorcraft.sim.lanes import WARP, Lanes
+from tensorcraft.sim.memory import Access
+from tensorcraft.sim.values import Array
+
+SECTOR = 32
+BANKS = 32
+_MAX_LOGGED_LANES = 1 << 21
+
+
+@dataclass
+class Traffic:
+    """Loads or stores in one memory space. A request is one instruction of one warp."""
+
+    requests: int = 0
+    accesses: int = 0  # one for each lane of a request
+    bytes: int = 0  # that the lanes asked for
+    sectors: int = 0  # global memory: distinct 32-byte sectors in each request
+    conflicts: int = 0  # shared memory: passes beyond the fewest that the request's width needs
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(*(getattr(self, item.name) + getattr(other, item.name) for item in fields(self)))
+
+
+class Counts:
+    def __init__(self) -> None:
+        self.global_loads, self.global_stores = Traffic(), Traffic()
+        self.shared_loads, self.shared_stores = Traffic(), Traffic()
+        self.instructions = 0  # per warp
+        self.flops = 0
+        self.barriers = 0  # per block
+        self.divergent_branches = 0  # per warp
+        self.tiles = 0  # see Counters.barrier
+
+    @classmethod
+    def sum(cls, parts: Iterable["Counts"]) -> "Counts":
+        total = cls()
+        for part in parts:
+            for name, value in vars(part).items():
+                setattr(total, name, getattr(total, name) + value)
+        return total
+
+
+@dataclass(frozen=True)
+class LoggedAccess:
+    """What the threads of the first block touched in one instruction."""
+
+    line: int
+    array: str
+    space: str
+    is_store: bool
+    width: int
+    phase: int  # how many barriers the block had passed
+    threads: Array
+    offsets: Array  # bytes from the array's start
+    addresses: Array
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.lines: defaultdict[int, Counts] = defaultdict(Counts)
+        self.log: list[LoggedAccess] = []
+        self._logged_lanes = 0
+        self._batches = 0
+        self._known_conflicts: dict[tuple[int, bytes], int] = {}
+
+    def start_batch(self, blocks: int) -> None:
+        self._batches += 1
+        self._phase = 0
+        self._busy = np.zeros((2, blocks), bool)  # in this phase: stored to shared memory; did arithmetic
+        self._busy_phases = np.zeros((2, blocks), np.int64)
+
+    def finish_batch(self) -> None:
+        self.lines[0].tiles += int((self._busy_phases + self._busy).min(axis=0).sum())
+
+    def executed(self, work: list[tuple[int, int, int]], lanes: Lanes) -> None:
+        for line, instructions, flops in work:
+            self.lines[line].instructions += instructions * lanes.warps
+            self.lines[line].flops += flops * lanes.count
+        if any(flops for _, _, flops in work):
+            self._busy[1] |= lanes.mask.any(axis=1)
+
+    def branch(self, line: int, taken: Lanes, not_taken: Lanes) -> None:
+        split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
+        self.lines[line].divergent_branches += int(np.count_nonzero(split))
+
+    def barrier(self, line: int, lanes: Lanes) -> None:
+        """A tile takes a phase between barriers that fills shared memory and one that computes."""
+        blocks = lanes.mask.any(axis=1)
+        self.lines[line].barriers += int(np.count_nonzero(blocks))
+        self._busy_phases += self._busy & blocks
+        self._busy &= ~blocks
+        self._phase += int(blocks[0])
+
+    def access(self, access: Access, is_store: bool) -> None:
+        space = access.region.space
+        if space not in ("global", "shared"):
+            return
+        traffic: Traffic = getattr(self.lines[access.line], f"{space}_{'stores' if is_store else 'loads'}")
+        traffic.requests += access.lanes.warps
+        traffic.accesses += access.lanes.count
+        traffic.bytes += access.lanes.count * access.width
+        addresses = access.offsets + access.region.base
+        by_warp = access.lanes.spread(addresses, fill=-1).reshape(-1, WARP)
+        if space == "global":
+            traffic.sectors += int(np.count_nonzero(_distinct(by_warp // SECTOR)[1]))
+        else:
+            traffic.conflicts += self._conflicts(by_warp, access.width)
+            if is_store:
+                self._busy[0, access.lanes.rows] = True
+        if self._batches == 1 and self._logged_lanes < _MAX_LOGGED_LANES:
+            self._log(access, addresses, is_store)
+
+    def _log(self, access: Access, addresses: Array, is_store: bool) -> None:
+        count = int(access.lanes.rows.searchsorted(1))
+        if count:
+            self._logged_lanes += count
+            columns = (column[:count].copy() for column in (access.lanes.ids, access.offsets, addresses))
+            region = access.region
+            self.log.append(
+                LoggedAccess(
+                    access.line, region.name, region.space, is_store, access.width, self._phase, *columns
+                )
+            )
+
+    def _conflicts(self, by_warp: Array, width: int) -> int:
+        if by_warp.size > 4096 or len(self._known_conflicts) > 4096:
+            return bank_conflicts(by_warp, width)
+        key = (width, by_warp.tobytes())  # a loop over tiles repeats the same addresses
+        if key not in self._known_conflicts:
+            self._known_conflicts[key] = bank_conflicts(by_warp, width)
+        return self._known_conflicts[key]
+
+
+def bank_conflicts(by_warp: Array, width: int) -> int:
+    """Extra passes for requests given as rows of 32 addresses, with -1 for an idle lane.
+
+    A pass delivers one word from each bank. Wide accesses are served by half or quarter warps, and two of
+    those are served together if lanes pair up on the same address.
+    """
+    width = max(width, 4)
+    units = by_warp // width
+    group = WARP * 4 // width
+    if width == 4:
+        return _extra_passes(units, group, slots=group)
+    paired = np.zeros(len(units), bool)
+    for distance in (1, 2):
+        partner = units[:, np.arange(WARP) ^ distance]
+        paired |= ((units == partner) | (units < 0) | (partner < 0)).all(axis=1)
+    return _extra_passes(units[paired], 2 * group, group) + _extra_passes(units[~paired], group, group)
+
+
+def _extra_passes(units: Array, group: int, slots: int) -> int:
+    ordered, first = _distinct(units.reshape(-1, group))
+    slot = np.arange(len(ordered))[:, None] * slots + ordered % slots
+    load = np.bincount(slot[first], minlength=len(ordered) * slots).reshape(-1, slots)
+    return int(np.maximum(load.max(axis=1) - 1, 0).sum())
+
+
+def _distinct(rows: Array) -> tuple[Array, Array]:
+    """Each row sorted, and where a new non-negative value starts."""
+    ordered = np.sort(rows, axis=1)
+    first = ordered >= 0
+    first[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    return ordered, first

@@ -1,0 +1,154 @@
+"""Control flow: basic blocks, an order in which divergent lanes meet again, and register lifetimes."""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tensorcraft.sim.link import Group, Instruction, Label, Register, items, registers_in
+
+# Lanes may have to wait for their peers before these, so each starts a basic block.
+COLLECTIVES = {"bar", "barrier", "shfl", "vote", "match", "redux"}
+_TERMINATORS = {"bra", "brx", "ret", "exit"}
+_WITHOUT_RESULT = {"bra", "brx", "nanosleep", "call"}
+
+
+@dataclass(eq=False)
+class BasicBlock:
+    body: list[Instruction] = field(default_factory=list)
+    terminator: Instruction | None = None
+    targets: list["BasicBlock"] = field(default_factory=list)  # where the terminator may jump
+    following: "BasicBlock | None" = None  # where lanes go that do not jump
+    rank: int = 0
+    live_in: int = 0  # a bit for each register whose value is needed on entry
+
+    @property
+    def successors(self) -> list["BasicBlock"]:
+        return self.targets + ([self.following] if self.following else [])
+
+
+def writes(instruction: Instruction) -> list[int]:
+    return list(registers_in(instruction.operands[0])) if _has_result(instruction) else []
+
+
+def reads(instruction: Instruction) -> list[int]:
+    sources = instruction.operands[_has_result(instruction) :]
+    return [slot for operand in (*sources, instruction.guard) for slot in registers_in(operand)]
+
+
+def _has_result(instruction: Instruction) -> bool:
+    if instruction.name in ("bar", "barrier"):
+        return "red" in instruction.modifiers
+    if not instruction.operands or instruction.name in _WITHOUT_RESULT:
+        return False
+    return isinstance(instruction.operands[0], Register | Group)
+
+
+def basic_blocks(code: list[Instruction | Label]) -> list[BasicBlock]:
+    """The reachable blocks, sorted so that a join follows its branches and an exit follows its loop."""
+    blocks = _in_order(_split(code))
+    for rank, block in enumerate(blocks):
+        block.rank = rank
+    _find_live_registers(blocks)
+    return blocks
+
+
+def _split(code: list[Instruction | Label]) -> list[BasicBlock]:
+    blocks = [BasicBlock()]
+    labelled: dict[Label, BasicBlock] = {}
+
+    def start_block(reached_from_above: bool) -> None:
+        blocks.append(BasicBlock())
+        blocks[-2].following = blocks[-1] if reached_from_above else None
+
+    for item in code:
+        if blocks[-1].body and (isinstance(item, Label) or item.name in COLLECTIVES):
+            start_block(reached_from_above=True)
+        if isinstance(item, Label):
+            labelled[item] = blocks[-1]
+        elif item.name in _TERMINATORS:
+            blocks[-1].terminator = item
+            start_block(reached_from_above=item.guard is not None)
+        else:
+            blocks[-1].body.append(item)
+    for block in blocks:
+        if block.terminator and block.terminator.operands:
+            labels = items(block.terminator.operands[-1])
+            block.targets = [labelled[label] for label in labels if isinstance(label, Label)]
+    return blocks
+
+
+def _in_order(blocks: list[BasicBlock]) -> list[BasicBlock]:
+    forward, latches = _classify_edges(blocks[0])
+    predecessors = defaultdict(list)
+    for block in forward:
+        for successor in block.successors:
+            predecessors[successor].append(block)
+    must_precede = {block: set(successors) for block, successors in forward.items()}
+    for header, ends in latches.items():
+        loop, frontier = {header}, list(ends)
+        while frontier:
+            if (block := frontier.pop()) not in loop:
+                loop.add(block)
+                frontier += predecessors[block]
+        exits = {successor for block in loop for successor in forward[block]} - loop
+        for end in ends:
+            must_precede[end] |= exits
+
+    position = {block: index for index, block in enumerate(blocks)}
+    waits_for = dict.fromkeys(forward, 0)
+    for successors in must_precede.values():
+        for successor in successors:
+            waits_for[successor] += 1
+    ready, order = [0], []
+    while ready:
+        order.append(blocks[heapq.heappop(ready)])
+        for successor in must_precede[order[-1]]:
+            waits_for[successor] -= 1
+            if not waits_for[successor]:
+                heapq.heappush(ready, position[successor])
+    # A `goto` into a loop can leave blocks unsorted. Any order runs correctly; lanes only rejoin later.
+    return order + sorted(set(forward) - set(order), key=position.__getitem__)
+
+
+_Edges = dict[BasicBlock, list[BasicBlock]]
+
+
+def _classify_edges(entry: BasicBlock) -> tuple[_Edges, _Edges]:
+    """Each reachable block's forward successors, and for each loop header the blocks that jump back to it."""
+    forward: _Edges = {entry: []}
+    latches: _Edges = defaultdict(list)
+    path = {entry: iter(entry.successors)}
+    while path:
+        block = next(reversed(path))
+        successor = next(path[block], None)
+        if successor is None:
+            del path[block]
+        elif successor in path:
+            latches[successor].append(block)
+        else:
+            forward[block].append(successor)
+            if successor not in forward:
+                forward[successor] = []
+                path[successor] = iter(successor.successors)
+    return forward, latches
+
+
+def _find_live_registers(blocks: list[BasicBlock]) -> None:
+    overwritten = dict.fromkeys(blocks, 0)
+    for block in blocks:
+        for instruction in block.body + ([block.terminator] if block.terminator else []):
+            block.live_in |= _bits(reads(instruction)) & ~overwritten[block]
+            if instruction.guard is None:
+                overwritten[block] |= _bits(writes(instruction))
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(blocks):
+            before = block.live_in
+            for successor in block.successors:
+                block.live_in |= successor.live_in & ~overwritten[block]
+            changed |= block.live_in != before
+
+
+def _bits(slots: list[int]) -> int:
+    return sum(1 << slot for slot in set(slots))

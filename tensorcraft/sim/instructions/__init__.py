@@ -1,0 +1,14 @@
+"""The instruction tables: each module maps opcodes to functions that decode an instruction into a step."""
+
+from collections.abc import Callable
+
+from tensorcraft.sim.instructions import arithmetic, calls, collectives, transfers
+from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.state import Operands, Step
+
+DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
+    **arithmetic.DECODERS,
+    **transfers.DECODERS,
+    **collectives.DECODERS,
+    **calls.DECODERS,
+}

@@ -1,0 +1,173 @@
+"""Barriers, shuffles, votes and warp reductions, and the gates at which lanes wait for them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorcraft.sim.instructions.integers import Function
+from tensorcraft.sim.lanes import WARP, Lanes, for_each_lane, warp_bits
+from tensorcraft.sim.link import Instruction, items, registers_in
+from tensorcraft.sim.state import Operands, Reader, State, Step
+from tensorcraft.sim.values import Array, Unsupported
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Lanes pass when all their peers have arrived: the whole block, or the members of a warp's mask."""
+
+    opcode: str
+    line: int
+    read_members: Reader | None
+
+    def is_open(self, state: State, arrived: Lanes) -> Array:
+        if self.read_members is None:
+            return ~(state.live.mask & ~arrived.mask).any(axis=1, keepdims=True)
+        return self.read_members(state) & for_each_lane(state.live.warp_bits & ~arrived.warp_bits) == 0
+
+
+def gate(instruction: Instruction, operands: Operands) -> Gate:
+    whole_block = instruction.name in ("bar", "barrier") and "warp" not in instruction.modifiers
+    read_members = None if whole_block else operands.reader(instruction.operands[-1], "u32")
+    return Gate(instruction.opcode, instruction.line, read_members)
+
+
+def _barrier(instruction: Instruction, operands: Operands) -> Step:
+    if "warp" in instruction.modifiers:
+        return lambda state: state.races.warp_barrier(state.lanes)
+    reduces = "red" in instruction.modifiers
+    if instruction.choice("arrive", "cluster") or len(instruction.operands) != (3 if reduces else 1):
+        raise Unsupported(f"the named or cluster barrier `{instruction.opcode}`")
+
+    def barrier(state: State) -> None:
+        state.races.block_barrier(state.lanes, everyone=state.lanes.count == state.live.count)
+        if state.counters:
+            state.counters.barrier(instruction.line, state.lanes)
+
+    if not reduces:
+        return barrier
+    write, read = operands.writer(instruction.operands[0]), operands.reader(instruction.operands[-1], "pred")
+
+    def barrier_with_count(state: State) -> None:
+        barrier(state)
+        count = (state.lanes.mask & read(state)).sum(axis=1, keepdims=True, dtype=np.uint32)
+        outcomes = {"popc": count, "or": count > 0, "and": count == state.lanes.mask.sum(axis=1, keepdims=True)}
+        write(state, outcomes[instruction.choice(*outcomes) or "popc"], None)
+
+    return barrier_with_count
+
+
+def _shuffle(instruction: Instruction, operands: Operands) -> Step:
+    results, *sources = instruction.operands
+    read_value, read_selector, read_bounds, read_members = map(
+        operands.reader, sources, ("b32", "s32", "s32", "u32")
+    )
+    writers = [operands.writer(result) for result in items(results)]
+    slots, mode, line = list(registers_in(sources[0])), instruction.modifiers[1], instruction.line
+
+    def shuffle(state: State) -> None:
+        lanes, lane = state.lanes, state.special["%laneid"].view(np.int32)
+        selector, bounds = read_selector(state) & 31, read_bounds(state)
+        segment = bounds >> 8 & 31
+        limit = lane & segment | bounds & 31 & ~segment
+        wanted = {
+            "up": lane - selector,
+            "down": lane + selector,
+            "bfly": lane ^ selector,
+            "idx": lane & segment | selector & ~segment,
+        }[mode]
+        in_range = wanted >= limit if mode == "up" else wanted <= limit
+        source_lane = np.where(in_range, wanted, lane)
+        source = lanes.expand(np.arange(state.geometry.width) - lane + source_lane)
+
+        def fetch(values: Array) -> Array:
+            return np.take_along_axis(lanes.expand(values), source, axis=1)
+
+        origins = state.origins.of(slots, lanes, None)
+        origins = None if origins is None else fetch(origins)
+        is_member = read_members(state) >> source_lane.astype(np.uint32) & 1 == 1
+        if (absent := lanes.mask & ~(fetch(lanes.mask) & is_member)).any():
+            first = int(absent.argmax())
+            message = (
+                f"{state.name_lane(first).capitalize()} uses a value shuffled from lane "
+                f"{source.flat[first] % WARP}, which is not there."
+            )
+            number = np.uint16(state.origins.number(line, "shuffle", message))
+            origins = np.where(absent, number, np.uint16(0) if origins is None else origins)
+        for write, value, origin in zip(
+            writers, (fetch(read_value(state)), in_range), (origins, None), strict=False
+        ):
+            write(state, value, origin)
+
+    return shuffle
+
+
+def _members(state: State, read_members: Reader) -> Array:
+    return read_members(state) & for_each_lane(state.lanes.warp_bits)
+
+
+def _vote(instruction: Instruction, operands: Operands) -> Step:
+    result, predicate, members = instruction.operands
+    read, read_members = operands.reader(predicate, "pred"), operands.reader(members, "u32")
+    write, slots = operands.writer(result), list(registers_in(predicate))
+
+    def vote(state: State) -> None:
+        state.require_defined(slots, instruction.line)
+        voters = _members(state, read_members)
+        ayes = for_each_lane(warp_bits(state.lanes.mask & read(state))) & voters
+        outcomes = {"ballot": ayes, "all": ayes == voters, "any": ayes != 0, "uni": (ayes == 0) | (ayes == voters)}
+        write(state, outcomes[instruction.choice(*outcomes) or "ballot"], None)
+
+    return vote
+
+
+_REDUCTIONS: dict[str, Function] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def _across_members(instruction: Instruction, operands: Operands) -> Step:
+    """`redux` and `match`: every lane looks at every member's value."""
+    results, source, members = instruction.operands
+    read, read_members = operands.reader(source, instruction.types[0]), operands.reader(members, "u32")
+    writers, slots = [operands.writer(result) for result in items(results)], list(registers_in(source))
+    reduce = _REDUCTIONS.get(instruction.choice(*_REDUCTIONS) or "")
+
+    def step(state: State) -> None:
+        state.require_defined(slots, instruction.line)
+        values, present = state.lanes.expand(read(state)), _members(state, read_members)
+        total, equal = values, np.zeros(values.shape, np.uint32)
+        for lane in range(WARP):
+            theirs, is_member = for_each_lane(values[:, lane::WARP]), present >> lane & 1 == 1
+            if reduce:
+                total = np.where(is_member & (state.special["%laneid"] != lane), reduce(total, theirs), total)
+            else:
+                equal |= (is_member & (theirs == values)).astype(np.uint32) << lane
+        outcomes = [total if reduce else equal]
+        if "all" in instruction.modifiers:
+            outcomes = [np.where(equal == present, present, 0), equal == present]
+        for write, outcome in zip(writers, outcomes, strict=False):
+            write(state, outcome, None)
+
+    return step
+
+
+def _active_mask(instruction: Instruction, operands: Operands) -> Step:
+    write = operands.writer(instruction.operands[0])
+    return lambda state: write(state, for_each_lane(state.lanes.warp_bits), None)
+
+
+DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
+    "bar": _barrier,
+    "barrier": _barrier,
+    "shfl": _shuffle,
+    "vote": _vote,
+    "redux": _across_members,
+    "match": _across_members,
+    "activemask": _active_mask,
+}

@@ -1,0 +1,187 @@
+"""Loads, stores, atomics and fences."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorcraft.sim import access
+from tensorcraft.sim.instructions.integers import Function
+from tensorcraft.sim.link import Address, Instruction, Operand, Register, items, registers_in
+from tensorcraft.sim.ptx import Variable
+from tensorcraft.sim.state import Operands, Reader, State, Step
+from tensorcraft.sim.values import FLOATS, TYPES, UNSIGNED, Array, Unsupported
+
+ACCESSES = ("ld", "ldu", "st", "atom", "red")
+_ORDERED = ("relaxed", "acquire", "release")
+
+
+def address_reader(operand: Operand, operands: Operands, line: int) -> Reader:
+    assert isinstance(operand, Address)
+    narrow = isinstance(operand.base, Register) and TYPES[operand.base.kind].itemsize < 8
+    read = operands.reader(operand, "u32" if narrow else "s64")
+    slots = list(registers_in(operand))
+
+    def read_address(state: State) -> Array:
+        state.require_defined(slots, line)
+        return read(state).astype(np.int64) if narrow else read(state)
+
+    return read_address
+
+
+def _item_kind(instruction: Instruction) -> str:
+    if not instruction.types or "shared::cluster" in instruction.modifiers or "async" in instruction.modifiers:
+        raise Unsupported(f"the instruction `{instruction.opcode}`")
+    return instruction.types[0]
+
+
+def _is_atomic(instruction: Instruction) -> bool:
+    """`volatile` serves as a flag between blocks, but does not make lanes of a warp run in step."""
+    volatile_flag = "volatile" in instruction.modifiers and "global" in instruction.modifiers
+    return volatile_flag or instruction.choice(*_ORDERED) is not None
+
+
+def _load(instruction: Instruction, operands: Operands) -> Step:
+    results, place = instruction.operands[:2]
+    dtype, line = TYPES[_item_kind(instruction)], instruction.line
+    writers = [operands.writer(result) for result in items(results)]
+
+    if isinstance(place, Address) and isinstance(place.base, Variable) and place.base.space == "param":
+        name, offset = place.base.name, place.offset
+
+        def load_parameter(state: State) -> None:
+            values = np.frombuffer(state.memory.parameters[name].data.data, dtype, len(writers), offset)
+            for write, value in zip(writers, values.reshape(-1, 1, 1), strict=True):
+                write(state, value, None)
+
+        return load_parameter
+
+    read_address = address_reader(place, operands, line)
+    atomic = _is_atomic(instruction)
+    polls = atomic or "volatile" in instruction.modifiers
+
+    def load(state: State) -> None:
+        values, origins = access.load(state, read_address(state), dtype.itemsize, len(writers), line, atomic)
+        values = values.view(dtype)
+        for item, write in enumerate(writers):
+            write(state, values[:, :, item], None if origins is None else origins[:, :, item])
+        state.polled |= polls
+
+    return load
+
+
+def _store(instruction: Instruction, operands: Operands) -> Step:
+    place, sources = instruction.operands[:2]
+    kind, line = _item_kind(instruction), instruction.line
+    raw = UNSIGNED[TYPES[kind].itemsize]
+    read_address = address_reader(place, operands, line)
+    readers = [operands.reader(source, kind) for source in items(sources)]
+    slots = [list(registers_in(source)) for source in items(sources)]
+    atomic = _is_atomic(instruction)
+
+    def store(state: State) -> None:
+        values, origins = np.empty((*state.lanes.mask.shape, len(readers)), raw), None
+        for item, read in enumerate(readers):
+            values[:, :, item] = read(state).view(raw)
+            if (found := state.origins.of(slots[item], state.lanes, line)) is not None:
+                origins = np.zeros(values.shape, np.uint16) if origins is None else origins
+                origins[:, :, item] = found
+        access.store(state, read_address(state), values, origins, line, atomic)
+        if "release" in instruction.modifiers:
+            state.races.fence(state.lanes)
+
+    return store
+
+
+_ATOMICS: dict[str, Function] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
+_COST_OF_A_TURN = 5000
+
+
+def _atomic(instruction: Instruction, operands: Operands) -> Step:
+    has_result = instruction.name == "atom"
+    place, *sources = instruction.operands[has_result:]
+    kind, line = _item_kind(instruction), instruction.line
+    operation = instruction.choice(*_ATOMICS)
+    if operation is None or instruction.choice("v2", "v4", "v8"):
+        raise Unsupported(f"the instruction `{instruction.opcode}`")
+    dtype, size = FLOATS.get(kind.removesuffix("x2")) or TYPES[kind], TYPES[kind].itemsize
+    read_address = address_reader(place, operands, line)
+    readers = [operands.reader(source, kind) for source in sources[: 2 if operation == "cas" else 1]]
+    slots = [slot for source in sources for slot in registers_in(source)]
+    result = instruction.operands[0]
+    write = operands.writer(result) if isinstance(result, Register) and result.slot in operands.needed else None
+
+    def step(state: State) -> None:
+        state.require_defined(slots, line)
+        previous = np.zeros(state.lanes.mask.shape, UNSIGNED[size])
+        for target in access.resolve(state, read_address(state), size, 1, line, "updates"):
+            current, origins = target.region.rows(size, 1)[target.index], state.origins.load(target)
+            for finding in [] if origins is None else state.origins.findings(origins):
+                state.report(finding)
+            arguments = [target.lanes.pick(read(state))[:, None].view(dtype) for read in readers]
+            seen, final, turns = _take_turns(_ATOMICS[operation], target.index, current.view(dtype), arguments)
+            state.spent += turns * _COST_OF_A_TURN
+            access.write(state, target, final.view(current.dtype), None, atomic=True)
+            previous[target.lanes.mask] = seen.view(current.dtype)[:, 0]
+        if instruction.choice("release", "acq_rel"):
+            state.races.fence(state.lanes)
+        if write:
+            write(state, previous, None)
+            state.polled = True
+
+    return step
+
+
+def _take_turns(
+    function: Function, index: Array, current: Array, arguments: list[Array]
+) -> tuple[Array, Array, int]:
+    """Apply lanes that share an address one after another. Gives what each saw, and what is left."""
+    order = np.argsort(index, kind="stable")
+    _, starts, groups, sizes = np.unique(
+        index[order], return_index=True, return_inverse=True, return_counts=True
+    )
+    cells, seen = current[order[starts]], np.empty_like(current)
+    if isinstance(function, np.ufunc) and len(starts) < sizes.max():
+        for group, lanes in enumerate(np.split(order, starts[1:])):
+            running = function.accumulate(np.vstack([cells[group], arguments[0][lanes]]), dtype=cells.dtype)
+            seen[lanes], cells[group] = running[:-1], running[-1]
+        turns = len(starts)
+    else:
+        turns = int(sizes.max())
+        for turn in range(turns):
+            busy = np.flatnonzero(sizes > turn)
+            lanes = order[starts[busy] + turn]
+            seen[lanes] = cells[busy]
+            cells[busy] = function(cells[busy], *map(operator.itemgetter(lanes), arguments))
+    final = np.empty_like(current)
+    final[order] = cells[groups]
+    return seen, final, turns
+
+
+def _fence(instruction: Instruction, operands: Operands) -> Step:
+    if instruction.choice("gl", "gpu", "sys"):
+        return lambda state: state.races.fence(state.lanes)
+    return lambda state: None
+
+
+DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
+    "ld": _load,
+    "ldu": _load,
+    "st": _store,
+    "atom": _atomic,
+    "red": _atomic,
+    "membar": _fence,
+    "fence": _fence,
+    **dict.fromkeys(("prefetch", "prefetchu", "nanosleep"), lambda instruction, operands: lambda state: None),
+}

@@ -1,0 +1,116 @@
+"""Threads as array lanes.
+
+A batch of blocks runs at once. A value has the shape (blocks, threads), or 1 along an axis over which it
+does not vary, so that NumPy's broadcasting does uniform work once. A lane's id is its flat index.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tensorcraft.sim.values import Array
+
+WARP = 32
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    grid: Dim3
+    block: Dim3
+    shared: int = 0
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def width(self) -> int:
+        """Lanes to a block: its threads, rounded up to whole warps."""
+        return -(-self.threads // WARP) * WARP
+
+    def name_thread(self, block: int, thread: int) -> str:
+        return f"thread {_name(thread, self.block)} of block {_name(block, self.grid)}"
+
+
+def coordinates(index: Array, extents: Dim3) -> tuple[Array, Array, Array]:
+    x, y, _ = extents
+    return index % x, index // x % y, index // (x * y)
+
+
+def _name(index: int, extents: Dim3) -> str:
+    used = 3 if extents[2] > 1 else 2 if extents[1] > 1 else 1
+    parts = [str(part) for part in coordinates(np.asarray(index), extents)[:used]]
+    return parts[0] if used == 1 else f"({', '.join(parts)})"
+
+
+class Lanes:
+    """A fixed set of a batch's lanes."""
+
+    def __init__(self, mask: Array) -> None:
+        self.mask = mask
+        self.count = int(np.count_nonzero(mask))
+        self.full = self.count == mask.size
+
+    def __or__(self, other: "Lanes") -> "Lanes":
+        return Lanes(self.mask | other.mask)
+
+    def where(self, condition: Array) -> "Lanes | None":
+        """The lanes for which the condition holds, or None if there are none."""
+        if condition.size == 1:
+            return self if condition.item() else None
+        chosen = Lanes(self.mask & condition)
+        return self if chosen.count == self.count else chosen if chosen.count else None
+
+    @cached_property
+    def ids(self) -> Array:
+        return np.flatnonzero(self.mask)
+
+    @cached_property
+    def rows(self) -> Array:
+        """For each lane, its block's position in the batch."""
+        return self.ids // self.mask.shape[1]
+
+    @cached_property
+    def warp_bits(self) -> Array:
+        return warp_bits(self.mask)
+
+    @cached_property
+    def warps(self) -> int:
+        return int(np.count_nonzero(self.warp_bits))
+
+    def expand(self, values: Array) -> Array:
+        if values.shape == self.mask.shape:
+            return values
+        expanded = np.empty(self.mask.shape, values.dtype)
+        expanded[...] = values
+        return expanded
+
+    def pick(self, values: Array) -> Array:
+        """A value for each of these lanes, in a flat array."""
+        flat = self.expand(values).reshape(-1)
+        return flat if self.full else flat[self.ids]
+
+    def spread(self, picked: Array, fill: int = 0) -> Array:
+        """The inverse of `pick`. Further axes of `picked` are kept."""
+        shape = self.mask.shape + picked.shape[1:]
+        if self.full:
+            return picked.reshape(shape)
+        flat = np.full((self.mask.size, *picked.shape[1:]), fill, picked.dtype)
+        flat[self.ids] = picked
+        return flat.reshape(shape)
+
+
+def warp_bits(mask: Array) -> Array:
+    """A 32-bit ballot for each warp, in the shape (blocks, warps)."""
+    return np.packbits(mask, axis=1, bitorder="little").view(np.uint32)
+
+
+def for_each_lane(per_warp: Array) -> Array:
+    return np.repeat(per_warp, WARP, axis=1)

@@ -1,0 +1,118 @@
+"""Simulate a launch: bind the arguments, run the blocks in batches, and gather the outcome."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tensorcraft.findings import Finding
+from tensorcraft.sim.counters import Counts, LoggedAccess
+from tensorcraft.sim.lanes import Geometry
+from tensorcraft.sim.memory import AddressSpace, Buffer
+from tensorcraft.sim.program import Program, load_program, unsupported
+from tensorcraft.sim.scheduler import OutOfBudget, Scheduler
+from tensorcraft.sim.state import Halt, State
+from tensorcraft.sim.values import Unsupported
+
+DEFAULT_BUDGET = 8 * 10**9  # weighted thread-instructions: about ten seconds
+_budget = ContextVar("budget", default=DEFAULT_BUDGET)
+_BATCH_LANES = 1 << 14
+_BATCH_BYTES = 1 << 28
+
+
+@contextmanager
+def simulation_budget(times: float) -> Iterator[None]:
+    """Let launches inside this block do `times` the default amount of simulated work."""
+    if not 0 < times < math.inf:
+        raise ValueError(f"times must be a positive number, not {times}")
+    token = _budget.set(int(DEFAULT_BUDGET * times))
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding]
+    finished: bool = False  # whether every block ran to its end
+    printed: str = ""
+    lines: dict[int, Counts] = field(default_factory=dict)
+    accesses: list[LoggedAccess] = field(default_factory=list)
+    _state: State | None = None
+
+    def last_writer(self, array: str, index: int) -> tuple[str, int] | None:
+        """The thread and the line that stored an element of a pointer argument."""
+        for region in self._state.memory.regions if self._state else []:
+            if self._state and (region.name, region.space) == (array, "global"):
+                writer = self._state.races.last_writer(region, index * region.item_size)
+                return writer and (self._state.geometry.name_thread(*writer[:2]), writer[2])
+        return None
+
+
+def simulate(
+    ptx: str,
+    kernel: str,
+    geometry: Geometry,
+    arguments: Sequence[Buffer | bytes],
+    *,
+    count: bool = False,
+    blocks: Sequence[int] | None = None,
+) -> Outcome:
+    """Run a kernel, or only some `blocks` of its grid. Buffers are changed in place."""
+    try:
+        program = load_program(ptx, kernel)
+        memory = AddressSpace(program.variables, geometry)
+    except Unsupported as error:
+        return Outcome([unsupported(error, None)])
+    for parameter, argument in zip(program.parameters, arguments, strict=True):
+        is_pointer = isinstance(argument, Buffer)
+        contents = memory.add_buffer(argument).to_bytes(8, "little") if is_pointer else argument
+        memory.add_variable(parameter, contents)
+    state = State(geometry, memory, program.cell_size, count)
+    try:
+        with np.errstate(all="ignore"):
+            _run(program, state, range(geometry.blocks) if blocks is None else blocks)
+        finished = True
+    except Halt:
+        finished = False
+    outcome = Outcome(list(state.findings.values()), finished, "".join(state.printed), _state=state)
+    if state.counters:
+        outcome.lines, outcome.accesses = dict(state.counters.lines), state.counters.log
+    return outcome
+
+
+def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
+    budget, size = _budget.get(), _batch_size(program, state)
+    for start in range(0, len(blocks), size):
+        if state.spent * len(blocks) > 2 * budget * start > 0 or state.spent > budget:
+            raise state.halt(_too_large(state.geometry))
+        state.start_batch(np.array(blocks[start : start + size]), program.registers, program.unset_registers)
+        try:
+            Scheduler(program, state, budget).run()
+        except OutOfBudget as error:
+            earlier_batches_ended = start > 0 and (error.loop is None or error.loop[1] < 1000)
+            if error.loop is None or earlier_batches_ended:
+                raise state.halt(_too_large(state.geometry)) from None
+            line, rounds = error.loop
+            message = f"This loop was still running after {rounds:,} rounds, when the simulator's budget ran out."
+            advice = "If it is meant to end sooner, check that its variable moves toward the bound in every round."
+            raise state.halt(Finding("timeout", line, message, advice)) from None
+        if state.counters:
+            state.counters.finish_batch()
+
+
+def _batch_size(program: Program, state: State) -> int:
+    width = state.geometry.width
+    copies = {"shared": 16, "local": 2 * width}  # with what the sanitizer keeps beside them
+    block_bytes = 8 * len(program.registers) * width
+    block_bytes += sum(region.size * copies.get(region.space, 0) for region in state.memory.regions)
+    return max(1, min(_BATCH_LANES // width, _BATCH_BYTES // (block_bytes + 1)))
+
+
+def _too_large(geometry: Geometry) -> Finding:
+    message = f"A launch of {geometry.blocks:,} blocks of {geometry.threads} threads is too much work to simulate."
+    return Finding("timeout", None, message, "Use a smaller grid or smaller arrays.")

@@ -1,0 +1,178 @@
+"""The simulated address space.
+
+Every array lies alone in the middle of a wide window, so an address that strays still says which array it
+came from. Shared, local and global addresses never overlap, and generic pointers need no conversion.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tensorcraft.sim.lanes import Geometry, Lanes
+from tensorcraft.sim.ptx import Variable
+from tensorcraft.sim.values import UNSIGNED, Array, Unsupported
+
+_SHARED_WINDOW = 1 << 24  # shared addresses must fit in 32 bits
+_WIDE_WINDOW = 1 << 40
+_WIDEST_ACCESS = 32
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A C-contiguous array that a kernel gets a pointer to. The kernel works on it in place."""
+
+    name: str
+    array: Array
+    read_only: bool = False
+    initialised: bool = True
+
+
+@dataclass(eq=False)
+class Region:
+    name: str
+    space: str  # global, const, param, shared or local
+    base: int
+    size: int
+    data: Array  # bytes: one copy for the launch, for each block (shared) or for each lane (local)
+    read_only: bool = False
+    initialised: bool = True
+    shape: tuple[int, ...] = ()  # known only for a Buffer
+    item_size: int = 0
+    _views: dict[tuple[int, int], Array] = field(default_factory=dict)
+
+    @property
+    def stride(self) -> int:
+        """Bytes from one copy to the next."""
+        return -(-self.size // _WIDEST_ACCESS) * _WIDEST_ACCESS
+
+    def claims(self, addresses: Array) -> Array:
+        """Which addresses lie in this region's window, in bounds or not."""
+        window = _SHARED_WINDOW if self.space == "shared" else _WIDE_WINDOW
+        return addresses // window == self.base // window
+
+    def renew(self, copies: int) -> None:
+        self.data = np.full(copies * self.stride, 0xFF, np.uint8)  # NaN in every float format
+        self._views.clear()
+
+    def rows(self, item_size: int, count: int) -> Array:
+        """The memory as aligned vectors of `count` unsigned items."""
+        if (item_size, count) not in self._views:
+            whole = self.data.size - self.data.size % (item_size * count)
+            self._views[item_size, count] = self.data[:whole].view(UNSIGNED[item_size]).reshape(-1, count)
+        return self._views[item_size, count]
+
+    def name_element(self, offset: int, access_size: int) -> str:
+        index = offset // (self.item_size or access_size)
+        if len(self.shape) > 1 and index >= 0 and all(self.shape):
+            first, rest = divmod(index, int(np.prod(self.shape[1:])))
+            position = ", ".join(map(str, (first, *np.unravel_index(rest, self.shape[1:]))))
+            return f"{self.name}[{index}] (position {position})"
+        return f"{self.name}[{index}]"
+
+    def name_extent(self, access_size: int) -> str:
+        count = self.size // (self.item_size or access_size)
+        shape = f" ({' × '.join(map(str, self.shape))})" if len(self.shape) > 1 else ""
+        return f"{count} element{'s' * (count != 1)}{shape}"
+
+
+@dataclass
+class Access:
+    """One instruction's valid accesses to one region."""
+
+    region: Region
+    lanes: Lanes
+    offsets: Array  # bytes from the region's start, for each lane
+    item_size: int
+    count: int
+    line: int
+    span: tuple[int, int]  # the lowest offset, and the end of the highest access
+
+    def __post_init__(self) -> None:
+        self.width = self.item_size * self.count
+        position = self.offsets
+        if self.region.space == "shared":
+            position = position + self.lanes.rows * self.region.stride
+        elif self.region.space == "local":
+            position = position + self.lanes.ids * self.region.stride
+        self.index = position >> (self.width.bit_length() - 1)
+
+    def name_element(self, which: int) -> str:
+        return self.region.name_element(int(self.offsets[which]), self.item_size)
+
+
+class AddressSpace:
+    def __init__(self, variables: list[Variable], geometry: Geometry) -> None:
+        self._by_window: dict[int, Region] = {}
+        self.addresses: dict[str, int] = {}
+        self.parameters: dict[str, Region] = {}
+        self._lay_out_shared([variable for variable in variables if variable.space == "shared"], geometry)
+        for variable in variables:
+            if variable.space not in ("shared", "param"):
+                self.add_variable(variable, variable.initial)
+
+    @property
+    def regions(self) -> list[Region]:
+        return list(self._by_window.values())
+
+    def region_at(self, address: int) -> Region | None:
+        window = _SHARED_WINDOW if address < 1 << 32 else _WIDE_WINDOW
+        return self._by_window.get(address - address % window)
+
+    def add_buffer(self, buffer: Buffer) -> int:
+        data = buffer.array.reshape(-1).view(np.uint8)
+        for region in self.regions:
+            if (region.data.ctypes.data, region.size) == (data.ctypes.data, data.size):  # passed twice
+                region.read_only &= buffer.read_only
+                return region.base
+        region = self._add(buffer.name, "global", data)
+        region.read_only, region.initialised = buffer.read_only, buffer.initialised
+        region.shape, region.item_size = buffer.array.shape, buffer.array.itemsize
+        return region.base
+
+    def add_variable(self, variable: Variable, contents: bytes) -> None:
+        data = np.zeros(variable.size or 0, np.uint8)
+        data[: len(contents)] = np.frombuffer(contents, np.uint8)
+        region = self._add(_source_name(variable), variable.space, data)
+        region.read_only = variable.space in ("const", "param")
+        region.initialised = variable.space != "local"
+        self.addresses[variable.name] = region.base
+        if variable.space == "param":
+            self.parameters[variable.name] = region
+
+    def _add(self, name: str, space: str, data: Array) -> Region:
+        window = (len(self._by_window) + 1) * _WIDE_WINDOW
+        self._by_window[window] = Region(name, space, window + _WIDE_WINDOW // 2, data.size, data)
+        return self._by_window[window]
+
+    def _lay_out_shared(self, variables: list[Variable], geometry: Geometry) -> None:
+        """An address's low bits are the array's place in real shared memory, which decides its banks."""
+        if len(variables) >= 127:
+            raise Unsupported("a kernel with more than 126 shared arrays")
+        groups = [[variable] for variable in variables if variable.size is not None]
+        if dynamic := [variable for variable in variables if variable.size is None]:
+            groups.append(dynamic)  # every `extern __shared__` array is the same memory
+        end = 0
+        for number, aliases in enumerate(groups, start=1):
+            alignment = max(variable.alignment for variable in aliases)
+            start = -(-end // alignment) * alignment
+            size = geometry.shared if aliases[0].size is None else aliases[0].size
+            end = start + size
+            window = number * _SHARED_WINDOW
+            base = window + _SHARED_WINDOW // 2 + start
+            name = _source_name(aliases[0])
+            self._by_window[window] = Region(name, "shared", base, size, np.empty(0), initialised=False)
+            self.addresses.update({variable.name: base for variable in aliases})
+
+
+def _source_name(variable: Variable) -> str:
+    """`_ZZ4gemmE4tile` is the array `tile` of the function `gemm`."""
+    if variable.space == "local":
+        return "local array"
+    if variable.name.startswith("_Z"):
+        mangled = re.sub(r"(E|_\d)$", "", variable.name)
+        for candidate in (variable.name, mangled):
+            for number in re.finditer(r"(?=(\d+))", candidate):
+                if len(candidate) - number.end(1) == int(number[1]) > 0:
+                    return candidate[number.end(1) :]
+    return variable.name

@@ -1,0 +1,129 @@
+"""Decode a kernel once into basic blocks of ready-made steps."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from operator import or_
+
+import numpy as np
+
+from tensorcraft.findings import Finding
+from tensorcraft.sim import flow
+from tensorcraft.sim.instructions import DECODERS, collectives, floats, transfers
+from tensorcraft.sim.link import Instruction, link, registers_in
+from tensorcraft.sim.ptx import parse
+from tensorcraft.sim.state import Operands, Reader, State, Step
+from tensorcraft.sim.values import TYPES, Unsupported
+
+# How many plain instructions each of these costs against the budget.
+_WEIGHTS = {"ld": 8, "ldu": 8, "st": 40, "atom": 80, "red": 80, "shfl": 16, "redux": 200, "match": 200, "bar": 8}
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a basic block ends. With no targets, the lanes that take it leave the kernel."""
+
+    line: int
+    read_guard: Reader | None
+    read_choice: Reader | None
+    slots: list[int]
+    targets: list[int]
+
+
+@dataclass(frozen=True)
+class Block:
+    gate: collectives.Gate | None
+    steps: list[Step]
+    exit: Exit | None
+    following: int | None
+    weight: int
+    work: list[tuple[int, int, int]]  # line, instructions, floating-point operations
+
+
+class Program:
+    def __init__(self, ptx: str, kernel: str) -> None:
+        linked = link(parse(ptx), kernel)
+        self.parameters = linked.parameters
+        self.variables = list(linked.variables.values())
+        graph = flow.basic_blocks(linked.code)
+        code = [item for item in linked.code if isinstance(item, Instruction)]
+        self._operands = Operands(
+            long_lived=reduce(or_, (block.live_in for block in graph)) | _written_under_guard(code),
+            needed=frozenset(slot for instruction in code for slot in flow.reads(instruction)),
+        )
+        if unknown := set(linked.register_kinds) - set(TYPES):
+            raise Unsupported(f"registers of the type `{unknown.pop()}`")
+        # Garbage is all ones: NaN as a float.
+        garbage = {kind: np.full(dtype.itemsize, 255, np.uint8).view(dtype) for kind, dtype in TYPES.items()}
+        garbage["pred"] = np.zeros(1, bool)
+        self.registers = [garbage[kind].reshape(1, 1) for kind in linked.register_kinds]
+        self.unset_registers = [slot for slot in range(len(self.registers)) if graph[0].live_in >> slot & 1]
+        self.blocks = [self._block(block) for block in graph]
+        # The sanitizer tracks memory in cells as large as the kernel's smallest access allows.
+        sizes = [TYPES[item.types[0]].itemsize for item in code if item.name in transfers.ACCESSES and item.types]
+        self.cell_size = min([4, *sizes])
+
+    def _block(self, block: flow.BasicBlock) -> Block:
+        code = block.body + ([block.terminator] if block.terminator else [])
+        lines, flops = Counter[int](), Counter[int]()
+        for instruction in code:
+            lines[instruction.line] += 1
+            flops[instruction.line] += floats.flops(instruction)
+        gated = block.body and block.body[0].name in flow.COLLECTIVES and block.body[0].guard is None
+        return Block(
+            gate=collectives.gate(block.body[0], self._operands) if gated else None,
+            steps=[_decode(instruction, self._operands) for instruction in block.body],
+            exit=self._exit(block.terminator, block) if block.terminator else None,
+            following=block.following.rank if block.following else None,
+            weight=4 + sum(_WEIGHTS.get(instruction.name, 1) for instruction in code),
+            work=[(line, count, flops[line]) for line, count in lines.items()],
+        )
+
+    def _exit(self, terminator: Instruction, block: flow.BasicBlock) -> Exit:
+        return Exit(
+            terminator.line,
+            self._operands.reader(terminator.guard, "pred") if terminator.guard else None,
+            self._operands.reader(terminator.operands[0], "u32") if terminator.name == "brx" else None,
+            flow.reads(terminator),
+            [target.rank for target in block.targets],
+        )
+
+
+@lru_cache(maxsize=32)
+def load_program(ptx: str, kernel: str) -> Program:
+    return Program(ptx, kernel)
+
+
+def unsupported(error: Unsupported, line: int | None) -> Finding:
+    return Finding("unsupported", line, f"The simulator does not model {error}.")
+
+
+def _written_under_guard(code: list[Instruction]) -> int:
+    return reduce(or_, (1 << slot for item in code if item.guard for slot in flow.writes(item)), 0)
+
+
+def _decode(instruction: Instruction, operands: Operands) -> Step:
+    try:
+        if instruction.name not in DECODERS:
+            raise Unsupported(f"the instruction `{instruction.opcode}`")
+        step = DECODERS[instruction.name](instruction, operands)
+    except Unsupported as error:
+        # It is a finding only if some thread gets there.
+        finding = unsupported(error, instruction.line)
+
+        def step(state: State, /) -> None:
+            raise state.halt(finding)
+
+    if instruction.guard is None:
+        return step
+    read_guard, slots = operands.reader(instruction.guard, "pred"), list(registers_in(instruction.guard))
+
+    def guarded(state: State) -> None:
+        everyone = state.lanes
+        state.require_defined(slots, instruction.line)
+        if chosen := everyone.where(read_guard(state)):
+            state.lanes = chosen
+            step(state)
+            state.lanes = everyone
+
+    return guarded

@@ -1,0 +1,141 @@
+"""Run one batch of blocks: always the earliest basic block that has lanes able to go on."""
+
+from collections import Counter
+
+import numpy as np
+
+from tensorcraft.findings import Finding
+from tensorcraft.sim.instructions.collectives import Gate
+from tensorcraft.sim.lanes import Lanes
+from tensorcraft.sim.program import Block, Program
+from tensorcraft.sim.state import State
+
+_COST_OF_A_STEP = 1500  # NumPy's overhead for one instruction, in lanes
+
+
+class OutOfBudget(Exception):
+    def __init__(self, loop: tuple[int, int] | None) -> None:
+        self.loop = loop  # the line and the rounds of the longest unfinished loop
+
+
+class Scheduler:
+    def __init__(self, program: Program, state: State, budget: int) -> None:
+        self._program, self._state, self._budget = program, state, budget
+        self._runnable: dict[int, Lanes] = {0: state.live}
+        self._waiting: dict[int, Lanes] = {}  # at a gate
+        self._spinning: dict[int, Lanes] = {}  # in a loop that watches memory
+        self._rounds = Counter[tuple[int, int]]()  # by the loop's last block and its line
+
+    def run(self) -> None:
+        state = self._state
+        while self._runnable or self._wake():
+            rank = min(self._runnable)
+            block, lanes = self._program.blocks[rank], self._runnable.pop(rank)
+            if block.gate and not (lanes := self._pass_gate(rank, block.gate, lanes)).count:
+                continue
+            self._execute(rank, block, lanes)
+            if state.spent > self._budget:
+                longest = self._rounds.most_common(1)
+                raise OutOfBudget((longest[0][0][1], longest[0][1]) if longest else None)
+
+    def _execute(self, rank: int, block: Block, lanes: Lanes) -> None:
+        state = self._state
+        state.lanes = lanes
+        state.spent += block.weight * (lanes.mask.size + _COST_OF_A_STEP)
+        for step in block.steps:
+            step(state)
+        if state.counters:
+            state.counters.executed(block.work, lanes)
+        if block.exit is None:
+            self._send(rank, block.following, lanes, 0)
+            return
+        line, taken, rest = block.exit.line, lanes, None
+        state.require_defined(block.exit.slots, line)
+        if block.exit.read_guard:
+            guard = block.exit.read_guard(state)
+            chosen = lanes.where(guard)
+            rest = None if chosen is lanes else lanes.where(~guard) if chosen else lanes
+            if rest:
+                self._send(rank, block.following, rest, line)
+            if chosen is None:
+                return
+            taken = chosen
+        if rest and state.counters:
+            state.counters.branch(line, taken, rest)
+        if block.exit.read_choice:
+            choice = block.exit.read_choice(state)
+            for number, target in enumerate(block.exit.targets):
+                if choosers := taken.where(choice == number):
+                    self._send(rank, target, choosers, line)
+        else:
+            self._send(rank, block.exit.targets[0] if block.exit.targets else None, taken, line)
+
+    def _send(self, origin: int, target: int | None, lanes: Lanes, line: int) -> None:
+        state = self._state
+        if target is None:
+            state.live = Lanes(state.live.mask & ~lanes.mask)
+        elif target > origin:
+            _join(self._runnable, target, lanes)
+        else:
+            for loop in [loop for loop in self._rounds if loop[0] < origin]:
+                del self._rounds[loop]  # it has ended, or these lanes would not be running
+            self._rounds[origin, line] += 1
+            _join(self._spinning if state.polled else self._runnable, target, lanes)
+            state.polled = False
+
+    def _pass_gate(self, rank: int, gate: Gate, lanes: Lanes) -> Lanes:
+        if rank in self._waiting:
+            lanes |= self._waiting.pop(rank)
+        if lanes.count == self._state.live.count:
+            return lanes
+        is_open = gate.is_open(self._state, lanes)
+        if held := lanes.where(~is_open):
+            self._waiting[rank] = held
+        return Lanes(lanes.mask & is_open)
+
+    def _wake(self) -> bool:
+        """Nothing is runnable. Returns whether anything is left to run."""
+        state = self._state
+        gates = {rank: gate for rank in self._waiting if (gate := self._program.blocks[rank].gate)}
+        for rank, gate in gates.items():
+            if self._waiting[rank].where(gate.is_open(state, self._waiting[rank])):  # its peers have exited
+                self._runnable[rank] = self._waiting.pop(rank)
+        if not self._runnable:
+            self._meet_at_different_syncwarps(gates)
+        if not self._runnable:
+            self._runnable, self._spinning = self._spinning, {}
+        if self._waiting and not self._runnable:
+            raise state.halt(self._deadlock(gates))
+        return bool(self._runnable)
+
+    def _meet_at_different_syncwarps(self, gates: dict[int, Gate]) -> None:
+        ranks = [rank for rank, gate in gates.items() if gate.opcode == "bar.warp.sync"]
+        if len(ranks) > 1:
+            arrived = Lanes(np.any([self._waiting[rank].mask for rank in ranks], axis=0))
+            passing = [(rank, gates[rank].is_open(self._state, arrived)) for rank in ranks]
+            for rank, is_open in passing:
+                if lanes := self._waiting[rank].where(is_open):
+                    if held := self._waiting.pop(rank).where(~is_open):
+                        self._waiting[rank] = held
+                    self._execute(rank, self._program.blocks[rank], lanes)
+
+    def _deadlock(self, gates: dict[int, Gate]) -> Finding:
+        state = self._state
+        rank = min(self._waiting)
+        lane = int(self._waiting[rank].ids[0])
+        row = lane // state.geometry.width
+        other = next(r for r, lanes in self._waiting.items() if r != rank and lanes.mask[row].any())
+        other_lane = row * state.geometry.width + int(self._waiting[other].mask[row].argmax())
+        message = (
+            f"{state.name_lane(lane).capitalize()} waits here for others that never come: "
+            f"{state.name_lane(other_lane)} waits on line {gates[other].line} instead."
+        )
+        advice = (
+            "Every thread that a barrier or shuffle names must reach the same one. Move it out of any `if` or "
+            "loop whose condition differs between those threads."
+        )
+        return Finding("barrier", gates[rank].line, message, advice, gates[other].line)
+
+
+def _join(groups: dict[int, Lanes], rank: int, lanes: Lanes) -> None:
+    groups[rank] = groups[rank] | lanes if rank in groups else lanes

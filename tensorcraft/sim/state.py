@@ -1,0 +1,159 @@
+"""The state of a running launch, and the reading and writing of operands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorcraft.findings import Finding
+from tensorcraft.sim.counters import Counters
+from tensorcraft.sim.lanes import WARP, Geometry, Lanes, coordinates
+from tensorcraft.sim.link import Address, Negated, Operand, Register, Word
+from tensorcraft.sim.memory import AddressSpace
+from tensorcraft.sim.ptx import Variable
+from tensorcraft.sim.races import RaceDetector
+from tensorcraft.sim.undefined import Origins
+from tensorcraft.sim.values import TYPES, Array, Unsupported, literal, resize, uniform
+
+MULTIPROCESSORS = 132
+
+
+class Halt(Exception):
+    """The launch cannot go on. The reason has been reported."""
+
+
+class State:
+    lanes: Lanes  # those that run the present instruction
+    live: Lanes  # those that have not exited
+    values: list[Array]
+
+    def __init__(self, geometry: Geometry, memory: AddressSpace, cell_size: int, count: bool) -> None:
+        self.geometry = geometry
+        self.memory = memory
+        self.races = RaceDetector(cell_size)
+        self.origins = Origins(cell_size)
+        self.counters = Counters() if count else None
+        self.findings: dict[tuple[object, ...], Finding] = {}
+        self.printed: list[str] = []
+        self.spent = 0
+        self.polled = False  # whether the lanes have just looked at something that others may change
+
+    def start_batch(self, blocks: Array, registers: list[Array], unset_registers: list[int]) -> None:
+        width = self.geometry.width
+        self.blocks = blocks
+        self.live = self.lanes = Lanes(np.tile(np.arange(width) < self.geometry.threads, (len(blocks), 1)))
+        self.values = list(registers)
+        self.special = _special_registers(self.geometry, blocks)
+        for region in self.memory.regions:
+            if region.space in ("shared", "local"):
+                region.renew(len(blocks) * (width if region.space == "local" else 1))
+        self.races.start_batch(blocks, width)
+        self.origins.start_batch(unset_registers)
+        if self.counters:
+            self.counters.start_batch(len(blocks))
+
+    def report(self, finding: Finding) -> None:
+        """Keep the first finding of a kind on a line, or on a pair of lines."""
+        self.findings.setdefault((finding.kind, frozenset((finding.line, finding.other_line))), finding)
+
+    def halt(self, finding: Finding) -> Halt:
+        self.report(finding)
+        return Halt()
+
+    def require_defined(self, slots: list[int], line: int) -> None:
+        if self.origins.registers and (origins := self.origins.of(slots, self.lanes, line)) is not None:
+            for finding in self.origins.findings(origins):
+                self.report(finding)
+
+    def block_of(self, lane: int) -> int:
+        return int(self.blocks[lane // self.geometry.width])
+
+    def name_lane(self, lane: int) -> str:
+        return self.geometry.name_thread(self.block_of(lane), int(lane) % self.geometry.width)
+
+
+Step = Callable[[State], None]
+Reader = Callable[[State], Array]
+Writer = Callable[[State, Array, Array | None], None]
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Makes the functions that read and write operands, once for each instruction."""
+
+    long_lived: int  # a bit for each register that is carried from one basic block to another
+    needed: frozenset[int]  # registers that some instruction reads
+
+    def reader(self, operand: Operand, kind: str) -> Reader:
+        dtype = TYPES[kind]
+        match operand:
+            case Register(slot):
+
+                def read_register(state: State) -> Array:
+                    value = state.values[slot]
+                    return value if value.dtype is dtype else resize(value, dtype)
+
+                return read_register
+            case Negated(predicate):
+                read = self.reader(predicate, kind)
+                return lambda state: ~read(state)
+            case Address(base, offset):
+                read, shift = self.reader(base, kind), uniform(offset, dtype)
+                return (lambda state: read(state) + shift) if offset else read
+            case Variable(name):
+                return lambda state: uniform(state.memory.addresses[name], dtype)
+            case Word(text) if text in _SPECIAL_NAMES:
+                return lambda state: resize(state.special[text], dtype)
+            case Word(text) if text in _CLOCKS:
+                return lambda state: uniform(state.spent, dtype)
+            case Word(text) if not text.startswith("%"):
+                constant = literal(text, kind)
+                return lambda state: constant
+        raise Unsupported(f"the operand `{getattr(operand, 'text', operand)}`")
+
+    def writer(self, operand: Operand) -> Writer:
+        if not isinstance(operand, Register):
+            return lambda state, value, origins: None  # the sink `_`
+        slot, dtype = operand.slot, TYPES[operand.kind]
+        # Idle lanes can never see a register that lives within one basic block.
+        keeps_idle_lanes = bool(self.long_lived >> slot & 1)
+
+        def write(state: State, value: Array, origins: Array | None) -> None:
+            if value.itemsize != dtype.itemsize:
+                value = resize(value, dtype)
+            only = state.lanes if keeps_idle_lanes and state.lanes.count != state.live.count else None
+            if only is not None:
+                value = np.where(only.mask, value, state.values[slot].view(value.dtype))
+            state.values[slot] = value
+            if origins is not None or state.origins.registers:
+                state.origins.assign(slot, origins, only)
+
+        return write
+
+
+def _special_registers(geometry: Geometry, blocks: Array) -> dict[str, Array]:
+    thread = np.arange(geometry.width)[None, :]
+    lane = thread % WARP
+    values = {
+        "%laneid": lane,
+        "%warpid": thread // WARP,
+        "%smid": blocks[:, None] % MULTIPROCESSORS,
+        "%nsmid": MULTIPROCESSORS,
+        "%dynamic_smem_size": geometry.shared,
+        "WARP_SZ": WARP,
+        "%lanemask_eq": 1 << lane,
+        "%lanemask_lt": (1 << lane) - 1,
+        "%lanemask_le": (2 << lane) - 1,
+        "%lanemask_gt": -(2 << lane),
+        "%lanemask_ge": -(1 << lane),
+    }
+    for name, index, extents in (("tid", thread, geometry.block), ("ctaid", blocks[:, None], geometry.grid)):
+        for axis, coordinate, extent in zip("xyz", coordinates(index, extents), extents, strict=True):
+            values[f"%{name}.{axis}"] = coordinate if extent > 1 else 0
+            values[f"%n{name}.{axis}"] = extent
+    return {name: np.array(value, ndmin=2).astype(np.uint32) for name, value in values.items()}
+
+
+_SPECIAL_NAMES = frozenset(_special_registers(Geometry((1, 1, 1), (1, 1, 1)), np.zeros(1, int)))
+# These count simulated work. They only advance; they say nothing about a GPU's time.
+_CLOCKS = ("%clock", "%clock64", "%globaltimer")
