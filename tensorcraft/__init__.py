@@ -7,11 +7,19 @@ if TYPE_CHECKING:
     from tensorcraft.findings import KernelError
     from tensorcraft.kernel import Kernel
     from tensorcraft.magics import load_ipython_extension
-    from tensorcraft.ops import stages
+    from tensorcraft.ops import stages, trace_stage
     from tensorcraft.ops.gemm import gemm
     from tensorcraft.sim.launch import simulation_budget
 
-__all__ = ["Kernel", "KernelError", "gemm", "load_ipython_extension", "simulation_budget", "stages"]
+__all__ = [
+    "Kernel",
+    "KernelError",
+    "gemm",
+    "load_ipython_extension",
+    "simulation_budget",
+    "stages",
+    "trace_stage",
+]
 
 # Imported on first use, so that `import tensorcraft` and `--help` are instant.
 _HOMES = {
@@ -21,6 +29,7 @@ _HOMES = {
     "load_ipython_extension": "magics",
     "simulation_budget": "sim.launch",
     "stages": "ops",
+    "trace_stage": "ops",
 }
 
 

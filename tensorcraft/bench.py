@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorcraft.ops import OPERATORS
 from tensorcraft.ops.gemm import GEMM, gemm
-from tensorcraft.ops.measure import measure, peer_name
+from tensorcraft.ops.measure import COPY, measure, peer_name
 from tensorcraft.ops.operator import Arrays
+from tensorcraft.ops.staged import run_stage
 from tensorcraft.paths import RECORDED
 from tensorcraft.runtime import nvrtc
 from tensorcraft.runtime.gpu import GpuBackend
@@ -25,6 +27,14 @@ class Case:
     shape: tuple[int, ...]
     stage: str | None = None
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(OPERATORS[self.operator].sizes, self.shape, strict=True))
+
+    @property
+    def bytes(self) -> int:
+        return OPERATORS[self.operator].bytes(self.sizes, np.dtype(self.dtype).itemsize)
+
     def __str__(self) -> str:
         return f"{self.operator} {self.dtype} {'x'.join(map(str, self.shape))} {self.stage or 'tuned'}"
 
@@ -35,13 +45,22 @@ class Row:
     seconds: float
     peer: str
     peer_seconds: float
+    copy_seconds: float
 
     @property
     def fraction(self) -> float:
         return self.peer_seconds / self.seconds
 
-    def tflops(self, seconds: float) -> float:
-        return GEMM.flops(dict(zip(GEMM.sizes, self.case.shape, strict=True))) / seconds / 1e12
+    @property
+    def unit(self) -> str:
+        return "GB/s" if self.peer == COPY else "TFLOP/s"
+
+    @property
+    def rate(self) -> float:
+        work = (
+            self.case.bytes / 1e9 if self.peer == COPY else OPERATORS[self.case.operator].flops(self.case.sizes) / 1e12
+        )
+        return work / self.seconds
 
 
 @dataclass(frozen=True)
@@ -57,11 +76,24 @@ class Run:
     def load(cls, path: Path = RECORDED_RUN) -> "Run":
         saved = json.loads(path.read_text(encoding="utf-8"))
         cases = [Case(**row["case"] | {"shape": tuple(row["case"]["shape"])}) for row in saved["rows"]]
-        return cls(**saved | {"rows": [Row(**row | {"case": case}) for row, case in zip(saved["rows"], cases, strict=True)]})
+        return cls(
+            **saved | {"rows": [Row(**row | {"case": case}) for row, case in zip(saved["rows"], cases, strict=True)]}
+        )
 
 
-_SHAPES = [(4096,) * 3, (2048,) * 3, (8192,) * 3, (1000,) * 3, (256,) * 3, (4095, 4097, 4093), (16, 4096, 4096), (64, 14336, 4096)]
+_SHAPES = [
+    (4096,) * 3,
+    (2048,) * 3,
+    (8192,) * 3,
+    (1000,) * 3,
+    (256,) * 3,
+    (4095, 4097, 4093),
+    (16, 4096, 4096),
+    (64, 14336, 4096),
+]
 CASES = [
+    *(Case("add", "float32", (1 << 24,), stage) for stage in OPERATORS["add"].stages),
+    Case("bias", "float32", (4096, 4096), "grid"),
     *(Case("gemm", "float32", _SHAPES[0], stage) for stage in GEMM.stages),
     *(Case("gemm", dtype, shape) for dtype in ("float32", "float16") for shape in _SHAPES),
 ]
@@ -74,14 +106,19 @@ def matching(text: str) -> list[Case]:
 
 def measure_cases(backend: GpuBackend, cases: list[Case]) -> Iterator[Row]:
     for case in cases:
-        sizes = dict(zip(GEMM.sizes, case.shape, strict=True))
-        seconds = measure(backend, GEMM, sizes, {str(case): partial(_gemm, case.stage)}, np.dtype(case.dtype))
-        yield Row(case, seconds[str(case)], peer_name(GEMM), seconds[peer_name(GEMM)])
+        operator = OPERATORS[case.operator]
+        seconds = measure(
+            backend, operator, case.sizes, {str(case): partial(_run, backend, case)}, np.dtype(case.dtype)
+        )
+        yield Row(case, seconds[str(case)], peer_name(operator), seconds[peer_name(operator)], seconds[COPY])
 
 
 def describe_run(backend: GpuBackend, rows: list[Row]) -> Run:
     return Run(backend.device.name, nvrtc.version(), rows)
 
 
-def _gemm(stage: str | None, arrays: Arrays) -> None:
-    gemm(arrays["A"], arrays["B"], stage=stage, out=arrays["C"])
+def _run(backend: GpuBackend, case: Case, arrays: Arrays) -> None:
+    if case.operator == "gemm":
+        gemm(arrays["A"], arrays["B"], stage=case.stage, out=arrays["C"])
+    else:
+        run_stage(backend, OPERATORS[case.operator], str(case.stage), case.sizes, arrays)

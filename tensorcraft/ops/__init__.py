@@ -2,12 +2,24 @@
 
 from tensorcraft.ops.elementwise import ADD, BIAS
 from tensorcraft.ops.gemm import GEMM
+from tensorcraft.ops.operator import Operator
+from tensorcraft.ops.staged import trace_on_random_inputs
+from tensorcraft.trace import Trace
 
 OPERATORS = {operator.name: operator for operator in (ADD, BIAS, GEMM)}
 
 
 def stages(operator: str) -> list[str]:
     """The names of an operator's stages, in teaching order."""
+    return list(_find(operator).stages)
+
+
+def trace_stage(operator: str, stage: str, **sizes: int) -> Trace:
+    """Trace a library stage on random inputs, as in `trace_stage("gemm", "tiled", M=64, N=64, K=64)`."""
+    return trace_on_random_inputs(_find(operator), stage, sizes)
+
+
+def _find(operator: str) -> Operator:
     if operator not in OPERATORS:
         raise ValueError(f"operator must be one of {', '.join(OPERATORS)}, not {operator!r}")
-    return list(OPERATORS[operator].stages)
+    return OPERATORS[operator]

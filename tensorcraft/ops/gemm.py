@@ -9,9 +9,9 @@ import numpy as np
 from tensorcraft.ops import gemm_tuned
 from tensorcraft.ops.gemm_tuned import Epilogue, padded
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator
+from tensorcraft.ops.staged import run_stage
 from tensorcraft.runtime.backend import Backend
 from tensorcraft.runtime.interop import Call
-from tensorcraft.runtime.library import library_pipeline
 
 ACTIVATIONS = ("relu", "gelu", "silu")
 MAX_EXTENT = 2**31 - 1024  # kernels index rows and columns with int, up to a tile past the edge
@@ -61,7 +61,7 @@ def gemm(
         raise TypeError("a and b must be arrays, not None")
     with Call({"a": a, "b": b, "c": c, "bias": bias, "out": out}) as call:
         a, b, c, bias = map(call.to_backend, (a, b, c, bias))
-        destination = None if out is None else call.destination(out)
+        destination: Any = None if out is None else call.destination(out)
         shape = _checked_shape(a, b, c=c, bias=bias, out=destination)
         epilogue = _checked_epilogue(alpha, beta, c, bias, activation)
         if stage is not None:
@@ -78,7 +78,9 @@ def gemm(
 def _checked_shape(a: Any, b: Any, **others: Any) -> tuple[int, int]:
     for name, matrix in (("a", a), ("b", b)):
         if matrix.ndim != 2 or max(matrix.shape) > MAX_EXTENT:
-            raise ValueError(f"{name} must be a matrix of at most {MAX_EXTENT} rows and columns; its shape is {matrix.shape}")
+            raise ValueError(
+                f"{name} must be a matrix of at most {MAX_EXTENT} rows and columns; its shape is {matrix.shape}"
+            )
     if a.dtype not in (np.float32, np.float16):
         raise TypeError(f"a must be float32 or float16, not {a.dtype}: convert it yourself if that is precise enough")
     if a.shape[1] != b.shape[0]:
@@ -105,8 +107,7 @@ def _checked_epilogue(alpha: float, beta: float, c: Any, bias: Any, activation: 
 
 
 def _check_stage(stage: str, a: Any, b: Any, epilogue: Epilogue) -> None:
-    if stage not in GEMM.stages:
-        raise ValueError(f"stage must be one of {', '.join(GEMM.stages)}, not {stage!r}")
+    GEMM.stage_path(stage)
     if a.dtype != np.float32 or epilogue.finish != "plain":
         raise ValueError(f"stage {stage!r} computes a plain float32 a @ b; use stage=None for anything else")
     (m, k), n = a.shape, b.shape[1]
@@ -127,12 +128,12 @@ def _multiply(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, st
     if stage is None:
         gemm_tuned.run(backend, a, b, result, epilogue)
     else:
-        _run_stage(backend, stage, a, b, result)
+        _run_padded_stage(backend, stage, a, b, result)
     if not in_place:
         out[...] = result
 
 
-def _run_stage(backend: Backend, stage: str, a: Any, b: Any, out: Any) -> None:
+def _run_padded_stage(backend: Backend, stage: str, a: Any, b: Any, out: Any) -> None:
     sizes = GEMM.rounded_up(stage, {"M": len(a), "N": b.shape[1], "K": len(b)})
     shapes = GEMM.shapes(sizes)
     fits = out.shape == shapes["C"] and gemm_tuned.address(out) % 16 == 0
@@ -141,8 +142,6 @@ def _run_stage(backend: Backend, stage: str, a: Any, b: Any, out: Any) -> None:
         "B": padded(backend, b, shapes["B"]),
         "C": out if fits else backend.xp.empty(shapes["C"], out.dtype),
     }
-    pipeline = library_pipeline(GEMM.stages[stage], GEMM.sizes, backend.device.architecture)
-    for launch in pipeline.launches(backend.device, sizes, arrays):
-        backend.run(launch)
+    run_stage(backend, GEMM, stage, sizes, arrays)
     if not fits:
         out[...] = arrays["C"][:, : out.shape[1]]

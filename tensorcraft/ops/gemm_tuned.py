@@ -47,16 +47,16 @@ class Tiling:
 
 
 CUDA_CORES = (
-    Tiling("cuda_cores", (128, 128, 8, 8, 8, 2), 1.0),
-    Tiling("cuda_cores", (64, 64, 16, 4, 8, 4), 0.8),
-    Tiling("cuda_cores", (32, 32, 32, 4, 4, 4), 0.5),
+    Tiling("cuda_cores", (128, 128, 8, 16, 8, 2), 1.0),
+    Tiling("cuda_cores", (64, 64, 16, 4, 8, 4), 0.88),
+    Tiling("cuda_cores", (32, 64, 32, 4, 4, 4), 0.72),
 )
 TENSOR_CORES = (Tiling("tensor_cores", (128, 128), 1.0), Tiling("tensor_cores", (64, 64), 0.5))
 HOPPER = (
     Tiling("hopper", (128, 256, 2), 1.0, cluster=2),
-    Tiling("hopper", (128, 128, 1), 0.8),
-    Tiling("hopper", (64, 128, 1), 0.55),
-    Tiling("hopper", (64, 64, 1), 0.35),
+    Tiling("hopper", (128, 128, 2), 0.88, cluster=2),
+    Tiling("hopper", (64, 128, 1), 0.43),
+    Tiling("hopper", (64, 64, 1), 0.33),
 )
 
 

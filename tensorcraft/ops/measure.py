@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcraft.ops.operator import Arrays, Operator, Sizes
+from tensorcraft.ops.operator import Arrays, Operator, Sizes, cdiv
 from tensorcraft.runtime.gpu import GpuBackend
 from tensorcraft.runtime.timing import time_interleaved
 
@@ -34,7 +34,7 @@ def measure(
     dtype: Any = np.float32,
     seed: int | None = None,
 ) -> dict[str, float]:
-    """Median seconds of each implementation, and of the peer under `peer_name(operator)`."""
+    """Median seconds of each implementation, of the vendor's library, and of a copy of as many bytes."""
     cupy = backend.xp
     rng, row_rng = cupy.random.default_rng(seed), np.random.default_rng(seed)
     shapes = operator.shapes(sizes)
@@ -42,10 +42,11 @@ def measure(
     if operator.vendor:
         implementations = {**implementations, operator.vendor[0]: partial(operator.vendor[1], cupy)}
     outputs = {who: {name: cupy.empty(shapes[name], dtype) for name in operator.outputs} for who in implementations}
-    contenders = {who: partial(run, inputs | outputs[who]) for who, run in implementations.items()}
-    if not operator.vendor:
-        source, target = cupy.zeros((2, operator.bytes(sizes, np.dtype(dtype).itemsize) // 512 * 256), np.uint8)
-        contenders[COPY] = partial(cupy.copyto, target, source)
+    contenders: dict[str, Callable[[], object]] = {
+        who: partial(run, inputs | outputs[who]) for who, run in implementations.items()
+    }
+    source, target = cupy.zeros((2, cdiv(operator.bytes(sizes, np.dtype(dtype).itemsize), 512) * 256), np.uint8)
+    contenders[COPY] = lambda: target.data.copy_from_device_async(source.data, source.nbytes)
     pristine: dict[str, Any] = {}
 
     def refresh() -> None:

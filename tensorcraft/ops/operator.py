@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,10 +44,15 @@ class Operator:
     # Stages that need some sizes to be multiples of a number.
     multiples: Mapping[str, Sizes] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def stages(self) -> dict[str, Path]:
         files = sorted((KERNELS / self.name).glob("[0-9][0-9]_*.cu"))
         return {path.stem[3:]: path for path in files}
+
+    def stage_path(self, stage: str) -> Path:
+        if stage not in self.stages:
+            raise ValueError(f"stage must be one of {', '.join(self.stages)}, not {stage!r}")
+        return self.stages[stage]
 
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         return {name: tuple(sizes[axis] for axis in axes) for name, axes in {**self.inputs, **self.outputs}.items()}
@@ -59,7 +65,9 @@ class Operator:
         multiples = self.multiples.get(stage, {})
         return {name: round_up(size, multiples.get(name, 1)) for name, size in sizes.items()}
 
-    def make_inputs(self, sizes: Sizes, rng: Any, values: Values = "ordinary", dtype: Any = np.float32) -> dict[str, Any]:
+    def make_inputs(
+        self, sizes: Sizes, rng: Any, values: Values = "ordinary", dtype: Any = np.float32
+    ) -> dict[str, Any]:
         """`rng` is a NumPy or a CuPy generator, and decides where the arrays live."""
 
         def draw(shape: tuple[int, ...]) -> Any:

@@ -21,7 +21,11 @@ def checked_arguments(kernel: CompiledKernel, arguments: Sequence[Any]) -> list[
 
 
 def _describe(argument: Any) -> str:
-    return f"an array of {argument.dtype}" if getattr(argument, "ndim", 0) else f"the {type(argument).__name__} {argument!r:.40}"
+    return (
+        f"an array of {argument.dtype}"
+        if getattr(argument, "ndim", 0)
+        else f"the {type(argument).__name__} {argument!r:.40}"
+    )
 
 
 def _array(parameter: Parameter, argument: Any) -> Any:
@@ -47,8 +51,10 @@ def _scalar(parameter: Parameter, argument: Any) -> Any:
         return np.frombuffer(argument.tobytes(), [("bytes", np.uint8, parameter.size)])
     whole = dtype.kind in "iub"
     if not isinstance(argument, (Integral if whole else Real, np.bool_, dtype.type)):
-        raise TypeError(f"`{parameter}` needs {'an integer' if whole else 'a number'}, but is given {_describe(argument)}")
+        raise TypeError(
+            f"`{parameter}` needs {'an integer' if whole else 'a number'}, but is given {_describe(argument)}"
+        )
     try:
-        return dtype.type(int(argument) if whole else argument)
+        return dtype.type(int(argument) if isinstance(argument, Integral) else argument)
     except OverflowError:
         raise ValueError(f"`{parameter}` cannot hold {argument}") from None

@@ -21,8 +21,22 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Fraction | int]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {"cdiv": lambda a, b: -(-a // b), "min": min, "max": max}
-_SIZES = {"char": 1, "half": 2, "__half": 2, "int": 4, "unsigned": 4, "float": 4, "double": 8, "float2": 8, "float4": 16}
+_FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {
+    "cdiv": lambda a, b: -(-a // b),
+    "min": min,
+    "max": max,
+}
+_SIZES = {
+    "char": 1,
+    "half": 2,
+    "__half": 2,
+    "int": 4,
+    "unsigned": 4,
+    "float": 4,
+    "double": 8,
+    "float2": 8,
+    "float4": 16,
+}
 
 
 class BadExpression(ValueError):

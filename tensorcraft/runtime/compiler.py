@@ -16,9 +16,21 @@ MAX_SOURCE_CHARACTERS = 100_000
 MAX_SOURCE_LINES = 4000
 
 _SCALARS = {
-    **{"bool": "?", "char": "b", "signed char": "b", "unsigned char": "B", "short": "h", "unsigned short": "H"},
-    **{"int": "i", "unsigned": "I", "long": "l", "unsigned long": "L"},
-    **{"long long": "q", "unsigned long long": "Q", "float": "f", "double": "d", "__half": "e"},
+    "bool": "?",
+    "char": "b",
+    "signed char": "b",
+    "unsigned char": "B",
+    "short": "h",
+    "unsigned short": "H",
+    "int": "i",
+    "unsigned": "I",
+    "long": "l",
+    "unsigned long": "L",
+    "long long": "q",
+    "unsigned long long": "Q",
+    "float": "f",
+    "double": "d",
+    "__half": "e",
 }
 _DTYPES: dict[str, DType] = {name: np.dtype(code) for name, code in _SCALARS.items()}
 _DTYPES["__nv_bfloat16"] = FLOATS["bf16"]
@@ -83,19 +95,21 @@ class UndefinedName(KernelError):
     """The source compiles, but lacks a kernel or constant that was asked for."""
 
 
-def check_size(source: str) -> None:
+def checked_source(source: str) -> str:
+    """The text with plain newlines, unless it is past the limits."""
+    source = source.replace("\r\n", "\n").replace("\r", "\n")
     if len(source) > MAX_SOURCE_CHARACTERS or source.count("\n") > MAX_SOURCE_LINES:
         message = f"The source is longer than {MAX_SOURCE_CHARACTERS:,} characters or {MAX_SOURCE_LINES:,} lines."
         raise KernelError(Finding("refused", None, message))
     if "\0" in source:
         line = source.partition("\0")[0].count("\n") + 1
         raise KernelError(Finding("refused", line, "The source holds a NUL character.", "Save it as UTF-8 text."))
+    return source
 
 
 def compile_kernels(source: str, names: Sequence[str], architecture: str, constants: Sequence[str] = ()) -> Compiled:
     """Compile, and look up the named kernels and the values of the named integer constants."""
-    check_size(source)
-    source = source.replace("\r\n", "\n").replace("\r", "\n")
+    source = checked_source(source)
     disarmed = includes.disarm(source)
     signatures = {name: f"&tc_probe<decltype(tc_signature({name}))>" for name in names}
     values = {name: f"&tc_probe<tc_numbers<({name})>>" for name in constants}

@@ -54,7 +54,12 @@ Extents = int | Sequence[int]
 
 
 def checked_geometry(
-    kernel: CompiledKernel, device: Device, grid: Extents, block: Extents, shared: int, line: int | None = None
+    kernel: CompiledKernel,
+    device: Device,
+    grid: Extents,
+    block: Extents,
+    shared: int,
+    line: int | None = None,
 ) -> Geometry:
     def refuse(message: str, advice: str = "") -> KernelError:
         return KernelError(Finding("launch", line, message, advice))
@@ -63,7 +68,7 @@ def checked_geometry(
         parts = tuple(given) if isinstance(given, tuple | list) else (given,)
         if not 1 <= len(parts) <= 3 or not all(isinstance(part, Integral) for part in parts):
             raise refuse(f"{name} must be one to three integers, not {given!r}.")
-        x, y, z = (int(part) for part in (*parts, 1, 1)[:3])  # type: ignore[arg-type]
+        x, y, z = (int(part) for part in (*parts, 1, 1)[:3])
         if min(x, y, z) < 1:
             advice = "Division rounds down: `cdiv(n, 32)` rounds up, so that the last elements get a block too."
             raise refuse(f"{name}={parts} is empty, so nothing would run.", advice * (name == "grid"))

@@ -8,7 +8,9 @@ from tensorcraft.sim.ptx import SOURCE_NAME
 
 MAX_REPORTED = 5
 NAME_MAP = "__nv_name_map"  # where NVRTC says that name expressions are
-_MESSAGE = re.compile(r"^(?:(\S[^\n]*?)\((\d+)\): )?(?:catastrophic |internal )?(error|warning)(?: #[\w-]+)?: (.*)", re.M)
+_MESSAGE = re.compile(
+    r"^(?:(\S[^\n]*?)\((\d+)\): )?(?:catastrophic |internal )?(error|warning)(?: #[\w-]+)?: (.*)", re.M
+)
 _PTXAS_ERROR = re.compile(r"^ptxas (?:.*?line \d+; )?(?:error|fatal) *: (?!Ptx assembly aborted)(.*)", re.M)
 _OWN_LINE = re.compile(rf"at line (\d+) of {re.escape(SOURCE_NAME)}")
 _ADVICE = {

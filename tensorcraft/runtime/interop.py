@@ -62,7 +62,9 @@ class Call(ExitStack):
         """Device arrays are viewed, not copied."""
         if array is None:
             return None
-        return self.backend.xp.from_dlpack(array.detach()) if self.library == "PyTorch" else self.backend.xp.asarray(array)
+        return (
+            self.backend.xp.from_dlpack(array.detach()) if self.library == "PyTorch" else self.backend.xp.asarray(array)
+        )
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """An empty array of the caller's kind, from the caller's allocator."""
@@ -81,3 +83,10 @@ class Call(ExitStack):
     @property
     def _crosses_the_bus(self) -> bool:
         return self.library == "NumPy" and self.backend.xp is not np
+
+
+def to_host(value: Any) -> Any:
+    """A NumPy copy of an array on a GPU; anything else as it is."""
+    if library_of(value) == "PyTorch":
+        return value.detach().cpu().numpy()
+    return value.get() if library_of(value) == "CuPy" else value

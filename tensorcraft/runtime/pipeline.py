@@ -8,8 +8,8 @@ from typing import Any
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime import arithmetic
 from tensorcraft.runtime.arguments import checked_arguments
-from tensorcraft.runtime.backend import Launch
-from tensorcraft.runtime.compiler import CompiledKernel, UndefinedName, check_size, compile_kernels
+from tensorcraft.runtime.backend import Backend, Launch
+from tensorcraft.runtime.compiler import CompiledKernel, UndefinedName, checked_source, compile_kernels
 from tensorcraft.runtime.declarations import kernel_declarations, launch_comments
 from tensorcraft.runtime.devices import Device, checked_geometry
 
@@ -69,9 +69,13 @@ class Pipeline:
             grid, block, (shared,) = (launch.evaluate(setting, names) for setting in ("grid", "block", "shared"))
             yield Launch(kernel, checked_geometry(kernel, device, grid, block, shared, launch.line), arguments)
 
+    def run(self, backend: Backend, sizes: Mapping[str, int], arrays: Mapping[str, Any]) -> None:
+        for launch in self.launches(backend.device, sizes, arrays):
+            backend.run(launch)
+
 
 def compile_pipeline(source: str, sizes: Collection[str], architecture: str) -> Pipeline:
-    check_size(source)
+    source = checked_source(source)
     try:
         lines = _launch_lines(source)
     except KernelError:

@@ -47,7 +47,10 @@ class Guarded:
             self.array[...] = source
 
     def findings(self) -> Iterator[Finding]:
-        for side, band in (("before the start", self._bytes[:_GUARD_BYTES]), ("past the end", self._bytes[-_GUARD_BYTES:])):
+        for side, band in (
+            ("before the start", self._bytes[:_GUARD_BYTES]),
+            ("past the end", self._bytes[-_GUARD_BYTES:]),
+        ):
             if (band.get() != _GUARD_FILL).any():
                 yield Finding("out_of_bounds", None, f"The kernel writes {side} of {self.name}.")
 

@@ -16,7 +16,7 @@ from tensorcraft.sim.lanes import Geometry
 ROUNDS = 15
 _FEWEST_ROUNDS = 3
 _SECONDS_OF_ROUNDS = 1.5  # slow kernels get fewer rounds
-_ATTEMPTS = 3
+_ATTEMPTS = 5
 _WATCH_NANOSECONDS = 4_000_000  # longer than the driver's time slice
 _TOLERATED_ABSENCE = 0.05
 

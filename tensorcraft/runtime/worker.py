@@ -30,7 +30,11 @@ T = TypeVar("T")
 COMPILE_SECONDS = 20
 COMPILE_BYTES = 2 * 2**30
 # With -P and a working folder of our own, no module or header that lies beside a notebook is picked up.
-_START = ["-P", "-c", "import sys; sys.path.append(sys.argv[1]); import tensorcraft.runtime.worker as w; w.serve()"]
+_START = [
+    "-P",
+    "-c",
+    "import sys; sys.path.append(sys.argv[1]); import tensorcraft.runtime.worker as w; w.serve()",
+]
 
 
 class GpuFault(KernelError):
@@ -128,13 +132,13 @@ def shared_worker() -> Worker:
 
 
 def serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a kernel's printf must not reach the channel
     warnings.simplefilter("ignore")
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    while sys.stdin.buffer.peek(1):
+    while requests.peek(1):
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
+            function, arguments = pickle.load(requests)
             reply = pickle.dumps((True, function(*arguments)))
         except (KernelError, BackendError, CompilerMissing) as error:
             reply = pickle.dumps((False, error))

@@ -81,9 +81,7 @@ def read(state: State, access: Access, atomic: bool) -> tuple[Array, Array | Non
     return items, state.origins.load(access)
 
 
-def store(
-    state: State, address: Array, values: Array, origins: Array | None, line: int, atomic: bool = False
-) -> None:
+def store(state: State, address: Array, values: Array, origins: Array | None, line: int, atomic: bool = False) -> None:
     """Store raw items given in the shape (blocks, threads, count)."""
     count = values.shape[2]
     for access in resolve(state, address, values.itemsize, count, line, "writes"):

@@ -39,6 +39,10 @@ class Counts:
         self.divergent_branches = 0  # per warp
         self.tiles = 0  # see Counters.barrier
 
+    def intensity(self, flops: float) -> float:
+        """Operations for each byte of the sectors that global loads ask for."""
+        return flops / (SECTOR * max(1, self.global_loads.sectors))
+
     @classmethod
     def sum(cls, parts: Iterable["Counts"]) -> "Counts":
         total = cls()
@@ -85,7 +89,7 @@ class Counters:
             self.lines[line].instructions += instructions * lanes.warps
             self.lines[line].flops += flops * lanes.count
         if any(flops for _, _, flops in work):
-            self._busy[1] |= lanes.mask.any(axis=1)
+            self._busy[1] |= lanes.blocks
 
     def branch(self, line: int, taken: Lanes, not_taken: Lanes) -> None:
         split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
@@ -93,7 +97,7 @@ class Counters:
 
     def barrier(self, line: int, lanes: Lanes) -> None:
         """A tile takes a phase between barriers that fills shared memory and one that computes."""
-        blocks = lanes.mask.any(axis=1)
+        blocks = lanes.blocks
         self.lines[line].barriers += int(np.count_nonzero(blocks))
         self._busy_phases += self._busy & blocks
         self._busy &= ~blocks
@@ -114,7 +118,7 @@ class Counters:
         else:
             traffic.conflicts += self._conflicts(by_warp, access.width)
             if is_store:
-                self._busy[0, access.lanes.rows] = True
+                self._busy[0] |= access.lanes.blocks
         if self._batches == 1 and self._logged_lanes < _MAX_LOGGED_LANES:
             self._log(access, addresses, is_store)
 
@@ -125,9 +129,7 @@ class Counters:
             columns = (column[:count].copy() for column in (access.lanes.ids, access.offsets, addresses))
             region = access.region
             self.log.append(
-                LoggedAccess(
-                    access.line, region.name, region.space, is_store, access.width, self._phase, *columns
-                )
+                LoggedAccess(access.line, region.name, region.space, is_store, access.width, self._phase, *columns)
             )
 
     def _conflicts(self, by_warp: Array, width: int) -> int:

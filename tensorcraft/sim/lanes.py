@@ -78,6 +78,11 @@ class Lanes:
         return self.ids // self.mask.shape[1]
 
     @cached_property
+    def blocks(self) -> Array:
+        """For each block of the batch, whether it has any of these lanes."""
+        return np.asarray(self.mask.any(axis=1))
+
+    @cached_property
     def warp_bits(self) -> Array:
         return warp_bits(self.mask)
 

@@ -17,7 +17,7 @@ from tensorcraft.sim.scheduler import OutOfBudget, Scheduler
 from tensorcraft.sim.state import Halt, State
 from tensorcraft.sim.values import Unsupported
 
-DEFAULT_BUDGET = 8 * 10**9  # weighted thread-instructions: about ten seconds
+DEFAULT_BUDGET = 16 * 10**9  # weighted thread-instructions: about ten seconds
 _budget = ContextVar("budget", default=DEFAULT_BUDGET)
 _BATCH_LANES = 1 << 14
 _BATCH_BYTES = 1 << 28
@@ -69,9 +69,9 @@ def simulate(
     except Unsupported as error:
         return Outcome([unsupported(error, None)])
     for parameter, argument in zip(program.parameters, arguments, strict=True):
-        is_pointer = isinstance(argument, Buffer)
-        contents = memory.add_buffer(argument).to_bytes(8, "little") if is_pointer else argument
-        memory.add_variable(parameter, contents)
+        if isinstance(argument, Buffer):
+            argument = memory.add_buffer(argument).to_bytes(8, "little")
+        memory.add_variable(parameter, argument)
     state = State(geometry, memory, program.cell_size, count)
     try:
         with np.errstate(all="ignore"):

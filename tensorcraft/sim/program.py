@@ -16,7 +16,17 @@ from tensorcraft.sim.state import Operands, Reader, State, Step
 from tensorcraft.sim.values import TYPES, Unsupported
 
 # How many plain instructions each of these costs against the budget.
-_WEIGHTS = {"ld": 8, "ldu": 8, "st": 40, "atom": 80, "red": 80, "shfl": 16, "redux": 200, "match": 200, "bar": 8}
+_WEIGHTS = {
+    "ld": 8,
+    "ldu": 8,
+    "st": 40,
+    "atom": 80,
+    "red": 80,
+    "shfl": 16,
+    "redux": 200,
+    "match": 200,
+    "bar": 8,
+}
 
 
 @dataclass(frozen=True)

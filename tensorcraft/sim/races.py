@@ -157,9 +157,7 @@ class RaceDetector:
                 np.maximum.at(history.identities[2], marks.cells, marks.identities ^ _BLOCK_BITS)
         history.deferred = kept
 
-    def _conflicts(
-        self, history: _History, row: int, marks: _Marks, only: Array | None = None
-    ) -> Iterator[Race]:
+    def _conflicts(self, history: _History, row: int, marks: _Marks, only: Array | None = None) -> Iterator[Race]:
         earlier = history.stamps[row].take(marks.cells)
         seen = earlier != 0
         if only is not None:

@@ -22,7 +22,7 @@ class Gate:
 
     def is_open(self, state: State, arrived: Lanes) -> Array:
         if self.read_members is None:
-            return ~(state.live.mask & ~arrived.mask).any(axis=1, keepdims=True)
+            return ~Lanes(state.live.mask & ~arrived.mask).blocks[:, None]
         return self.read_members(state) & for_each_lane(state.live.warp_bits & ~arrived.warp_bits) == 0
 
 
@@ -51,7 +51,11 @@ def _barrier(instruction: Instruction, operands: Operands) -> Step:
     def barrier_with_count(state: State) -> None:
         barrier(state)
         count = (state.lanes.mask & read(state)).sum(axis=1, keepdims=True, dtype=np.uint32)
-        outcomes = {"popc": count, "or": count > 0, "and": count == state.lanes.mask.sum(axis=1, keepdims=True)}
+        outcomes = {
+            "popc": count,
+            "or": count > 0,
+            "and": count == state.lanes.mask.sum(axis=1, keepdims=True),
+        }
         write(state, outcomes[instruction.choice(*outcomes) or "popc"], None)
 
     return barrier_with_count
@@ -59,9 +63,7 @@ def _barrier(instruction: Instruction, operands: Operands) -> Step:
 
 def _shuffle(instruction: Instruction, operands: Operands) -> Step:
     results, *sources = instruction.operands
-    read_value, read_selector, read_bounds, read_members = map(
-        operands.reader, sources, ("b32", "s32", "s32", "u32")
-    )
+    read_value, read_selector, read_bounds, read_members = map(operands.reader, sources, ("b32", "s32", "s32", "u32"))
     writers = [operands.writer(result) for result in items(results)]
     slots, mode, line = list(registers_in(sources[0])), instruction.modifiers[1], instruction.line
 
@@ -94,9 +96,7 @@ def _shuffle(instruction: Instruction, operands: Operands) -> Step:
             )
             number = np.uint16(state.origins.number(line, "shuffle", message))
             origins = np.where(absent, number, np.uint16(0) if origins is None else origins)
-        for write, value, origin in zip(
-            writers, (fetch(read_value(state)), in_range), (origins, None), strict=False
-        ):
+        for write, value, origin in zip(writers, (fetch(read_value(state)), in_range), (origins, None), strict=False):
             write(state, value, origin)
 
     return shuffle
@@ -115,7 +115,12 @@ def _vote(instruction: Instruction, operands: Operands) -> Step:
         state.require_defined(slots, instruction.line)
         voters = _members(state, read_members)
         ayes = for_each_lane(warp_bits(state.lanes.mask & read(state))) & voters
-        outcomes = {"ballot": ayes, "all": ayes == voters, "any": ayes != 0, "uni": (ayes == 0) | (ayes == voters)}
+        outcomes = {
+            "ballot": ayes,
+            "all": ayes == voters,
+            "any": ayes != 0,
+            "uni": (ayes == 0) | (ayes == voters),
+        }
         write(state, outcomes[instruction.choice(*outcomes) or "ballot"], None)
 
     return vote

@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.values import SIGNED, TYPES, UNSIGNED, Array, Unsupported, pack, split
 
-Function = Callable[..., Array]
+Function = Callable[..., Any]  # of arrays, giving an array or a list of them
 Meaning = tuple[Function, list[str]]  # the function, and the types of its sources
 
 

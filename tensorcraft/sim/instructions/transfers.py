@@ -143,14 +143,10 @@ def _atomic(instruction: Instruction, operands: Operands) -> Step:
     return step
 
 
-def _take_turns(
-    function: Function, index: Array, current: Array, arguments: list[Array]
-) -> tuple[Array, Array, int]:
+def _take_turns(function: Function, index: Array, current: Array, arguments: list[Array]) -> tuple[Array, Array, int]:
     """Apply lanes that share an address one after another. Gives what each saw, and what is left."""
     order = np.argsort(index, kind="stable")
-    _, starts, groups, sizes = np.unique(
-        index[order], return_index=True, return_inverse=True, return_counts=True
-    )
+    _, starts, groups, sizes = np.unique(index[order], return_index=True, return_inverse=True, return_counts=True)
     cells, seen = current[order[starts]], np.empty_like(current)
     if isinstance(function, np.ufunc) and len(starts) < sizes.max():
         for group, lanes in enumerate(np.split(order, starts[1:])):

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+GPU_EXTRA := $(shell command -v nvidia-smi >/dev/null && echo ,gpu)
+# Its name holds the extras, so that a driver installed later brings CuPy.
+INSTALLED := .venv/installed$(GPU_EXTRA)
+
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: start test lint course record
+
+start: $(INSTALLED)
+	$(BIN)/tensorcraft start $(ARGS)
+
+test: lint
+	$(BIN)/python -m autograde.build --solved build/solved
+	$(BIN)/pytest -n 2 --dist loadscope --nbval-lax --nbval-cell-timeout 300 tests course build/solved
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+course: $(INSTALLED)
+	$(BIN)/python -m autograde.build
+
+# On the reference GPU: what the chapters show to readers who have none.
+record: $(INSTALLED)
+	$(BIN)/tensorcraft bench --json tensorcraft/recorded/bench.json
+	rm -f tensorcraft/recorded/cells/*.json
+	TENSORCRAFT_RECORD=$(abspath tensorcraft/recorded/cells) $(BIN)/jupyter execute course/*.ipynb
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TensorCraft needs Python 3.11 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev$(GPU_EXTRA)]"
+	touch $@

@@ -1,0 +1,11 @@
+"""TensorCraft's exercises, their grader, and its plug-ins for nbgrader."""
+
+from typing import Any
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from autograde.magics import GradingMagics
+    from tensorcraft.runtime.worker import shared_worker
+
+    shell.register_magics(GradingMagics)
+    shared_worker().start()

@@ -1,0 +1,3 @@
+from autograde.cli import main
+
+main(prog_name="autograde")

@@ -1,0 +1,98 @@
+"""Technique budgets: limits on what the simulator counts. None looks at the source text."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tensorcraft import display
+from tensorcraft.findings import Finding
+from tensorcraft.sim.counters import SECTOR, Counts
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What some blocks did, beside the useful work that they finished."""
+
+    lines: dict[int, Counts]
+    outputs: int
+    multiply_adds: float
+    threads_per_sm: float
+
+    @property
+    def total(self) -> Counts:
+        return Counts.sum(self.lines.values())
+
+
+@dataclass(frozen=True)
+class Budget:
+    name: str
+    limit: float
+    measure: Callable[[Tally], float]
+    advice: str
+    blame: Callable[[Counts], float] = lambda counts: 0  # the line with the most of this is pointed at
+    at_least: bool = False
+
+    @property
+    def bound(self) -> str:
+        return f"{'at least' if self.at_least else 'at most'} {display.number(self.limit)}"
+
+    def read(self, tally: Tally) -> "Reading":
+        value = self.measure(tally)
+        if value >= self.limit if self.at_least else value <= self.limit:
+            return Reading(self.name, value, self.bound, None)
+        line = max(tally.lines, key=lambda line: self.blame(tally.lines[line]))
+        message = f"Counted: {display.number(value)} {self.name}. The budget is {self.bound}."
+        finding = Finding("technique", line if self.blame(tally.lines[line]) else None, message, self.advice)
+        return Reading(self.name, value, self.bound, finding)
+
+
+@dataclass(frozen=True)
+class Reading:
+    name: str
+    value: float
+    bound: str
+    finding: Finding | None
+
+
+def sector_bytes(counts: Counts) -> int:
+    return SECTOR * (counts.global_loads.sectors + counts.global_stores.sectors)
+
+
+def _bytes_read(counts: Counts) -> int:
+    return counts.global_loads.bytes + counts.shared_loads.bytes
+
+
+def traffic_per_output(limit: float, advice: str) -> Budget:
+    name = "bytes of global traffic per output"
+    return Budget(name, limit, lambda tally: sector_bytes(tally.total) / tally.outputs, advice, sector_bytes)
+
+
+def traffic_per_multiply_add(limit: float, advice: str) -> Budget:
+    name = "bytes of global traffic per multiply-add"
+    return Budget(name, limit, lambda tally: sector_bytes(tally.total) / tally.multiply_adds, advice, sector_bytes)
+
+
+def reads_per_multiply_add(limit: float, advice: str) -> Budget:
+    name = "bytes read into registers per multiply-add"
+    return Budget(name, limit, lambda tally: _bytes_read(tally.total) / tally.multiply_adds, advice, _bytes_read)
+
+
+def bytes_per_global_load(limit: float, advice: str) -> Budget:
+    def measure(tally: Tally) -> float:
+        loads = tally.total.global_loads
+        return loads.bytes / max(1, loads.accesses)
+
+    def narrowness(counts: Counts) -> int:
+        return 16 * counts.global_loads.accesses - counts.global_loads.bytes
+
+    return Budget("bytes per global load", limit, measure, advice, narrowness, at_least=True)
+
+
+def barriers_per_tile(limit: float, advice: str) -> Budget:
+    def measure(tally: Tally) -> float:
+        return tally.total.barriers / max(1, tally.total.tiles)
+
+    return Budget("barriers per tile", limit, measure, advice, lambda counts: counts.barriers)
+
+
+def threads_per_sm(limit: float, advice: str) -> Budget:
+    return Budget("threads launched per SM", limit, lambda tally: tally.threads_per_sm, advice)

@@ -1,0 +1,89 @@
+"""Build the notebooks from the chapters in solutions/. `python -m autograde.build` rewrites course/."""
+
+import base64
+import re
+from pathlib import Path
+
+import click
+import jupytext
+import nbformat
+from nbformat import NotebookNode
+
+from autograde import editions, exercise, prediction
+from autograde.catalog import EXERCISES, PREDICTIONS
+from autograde.report import CORRECTNESS
+from tensorcraft.paths import COURSE, SOLUTIONS
+
+_PLACEHOLDER = re.compile(r"(%%exercise|%%predict|%check) (\S+)")
+_MARKS = re.compile(r"<!-- marks: (\S+) -->")
+_FIGURE = re.compile(r"\]\(figures/([\w.]+\.svg)\)")
+_KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def chapters() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SOLUTIONS.glob("[0-9][0-9]_*.md"))}
+
+
+def solved_edition(chapter: str) -> NotebookNode:
+    notebook = jupytext.read(chapters()[chapter], fmt="md:myst")
+    notebook.metadata = nbformat.from_dict({"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}})
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+        if name := cell.metadata.pop("written", None):
+            editions.tag(cell, "written", name, editions.WRITTEN_POINTS)
+        elif cell.cell_type == "markdown":
+            cell.source = _MARKS.sub(lambda match: _describe_marks(EXERCISES[match[1]]), cell.source)
+            _attach_figures(cell)
+        elif placeholder := _PLACEHOLDER.fullmatch(cell.source.strip()):
+            _fill_in(cell, *placeholder.groups())
+    nbformat.validate(notebook)
+    return notebook
+
+
+def _fill_in(cell: NotebookNode, magic: str, name: str) -> None:
+    if magic == "%check":
+        editions.tag(cell, "marks", name, exercise.POINTS)
+    elif magic == "%%exercise":
+        cell.source = f"{magic} {name}\n{EXERCISES[name].model_answer.rstrip()}"
+        editions.tag(cell, "exercise", name)
+    else:
+        cell.source = f"{magic} {name}\n# BEGIN SOLUTION\n{PREDICTIONS[name].answer}\n# END SOLUTION"
+        editions.tag(cell, "prediction", name, prediction.POINTS)
+
+
+def _describe_marks(declared: exercise.Exercise) -> str:
+    points = declared.points
+    sentences = [f"**Marks.** {sum(points[part] for part in CORRECTNESS):g} points for a correct kernel."]
+    if declared.budgets:
+        limits = "; ".join(f"{budget.bound} {budget.name}" for budget in declared.budgets)
+        sentences.append(f"{points['technique']:g} for technique: {limits}.")
+    if declared.timed:
+        sentences.append(f"{points['speed']:g} for speed, timed with {exercise.Case('ordinary', declared.timed)}.")
+    return " ".join(sentences)
+
+
+def _attach_figures(cell: NotebookNode) -> None:
+    """A notebook carries its diagrams, so that it can be copied and submitted alone."""
+    for name in _FIGURE.findall(cell.source):
+        image = base64.b64encode((SOLUTIONS / "figures" / name).read_bytes()).decode()
+        cell.setdefault("attachments", {})[name] = {"image/svg+xml": image}
+    cell.source = _FIGURE.sub(r"](attachment:\1)", cell.source)
+
+
+@click.command()
+@click.option(
+    "--solved",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the solved edition here instead.",
+)
+def main(solved: Path | None) -> None:
+    """Write the learners' notebooks to course/."""
+    folder = solved or COURSE
+    folder.mkdir(parents=True, exist_ok=True)
+    for chapter in chapters():
+        notebook = solved_edition(chapter)
+        nbformat.write(notebook if solved else editions.learners_edition(notebook), folder / f"{chapter}.ipynb")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+from autograde import budgets
+from autograde.exercise import Case, Exercise
+from autograde.prediction import Prediction
+from tensorcraft.ops.elementwise import ADD, BIAS
+
+CHAPTER = "00_first_kernel"
+
+_ADD_CASES = (
+    Case("ordinary", {"n": 4096}),
+    Case("edges", {"n": 1000}),
+    Case("edges", {"n": 1}),
+    Case("edges", {"n": 777}, "huge and tiny"),
+    Case("edges", {"n": 600_001}),  # more than the largest grid that the budget allows
+    Case("edges", {"n": 5_000_003}, gpu_only=True),
+)
+_BIAS_CASES = (
+    Case("ordinary", {"rows": 64, "cols": 256}),
+    Case("edges", {"rows": 37, "cols": 70}),
+    Case("edges", {"rows": 301, "cols": 5}),
+    Case("edges", {"rows": 1, "cols": 1}),
+    Case("edges", {"rows": 3, "cols": 1100}, "huge and tiny"),
+    Case("edges", {"rows": 2051, "cols": 1029}, gpu_only=True),
+)
+
+EXERCISES = (
+    Exercise(ADD, "naive", CHAPTER, _ADD_CASES),
+    Exercise(
+        ADD,
+        "strided",
+        CHAPTER,
+        _ADD_CASES,
+        budgets=(
+            budgets.threads_per_sm(4096, "Size the grid by `SMS`, not by `n`, and let each thread loop."),
+            budgets.traffic_per_output(
+                16,
+                "The lanes of a warp are far apart in memory. Give neighbouring threads neighbouring elements, "
+                "and step by the number of threads in the grid.",
+            ),
+        ),
+        timed={"n": 1 << 24},
+    ),
+    Exercise(
+        BIAS,
+        "grid",
+        CHAPTER,
+        _BIAS_CASES,
+        budgets=(
+            budgets.traffic_per_output(
+                16, "The lanes of a warp are in different rows. Let `threadIdx.x` choose the column."
+            ),
+        ),
+        timed={"rows": 4096, "cols": 4096},
+    ),
+)
+
+PREDICTIONS = (
+    Prediction(
+        "add.idle_threads",
+        "cdiv(1000, 256) * 256 - 1000",
+        "Four blocks bring 1024 threads, and the last 24 must do nothing.",
+        {
+            232: "Three blocks leave 232 elements without a thread. The grid has to round up.",
+            4: "That is the number of blocks.",
+        },
+    ),
+    Prediction(
+        "add.rounds",
+        "cdiv(1000000, 8 * 132 * 256)",
+        "The grid has 270,336 threads, so the first 188,992 take four elements and the others three.",
+        {
+            3: "Some threads stop after three, but then elements would be left.",
+            3.7: "A thread takes whole elements.",
+        },
+    ),
+    Prediction(
+        "bias.sectors",
+        "32",
+        "Each lane is in a row of its own, and so in a sector of its own: 1024 bytes move for the 128 that are used.",
+        {4: "Four would do if the 32 floats were neighbours. How far apart are they here?"},
+    ),
+)

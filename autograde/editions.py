@@ -1,0 +1,52 @@
+"""The cells that carry marks, and how a solved notebook becomes the learner's."""
+
+import copy
+import re
+from typing import Any
+
+from nbformat import NotebookNode
+
+WRITTEN_POINTS = 5
+WRITTEN_STUB = "YOUR ANSWER HERE"
+MARKS_SUFFIX = "-marks"
+_SOLUTION = re.compile(r"^([ \t]*(?://|#) )BEGIN SOLUTION(.*)\n(?s:.*?)^[ \t]*(?://|#) END SOLUTION$", re.M)
+
+
+def stub(source: str) -> str:
+    return _SOLUTION.sub(
+        lambda match: f"{match[1]}YOUR {'CODE' if '//' in match[1] else 'ANSWER'} HERE{match[2]}", source
+    )
+
+
+def grade_id(name: str) -> str:
+    """nbgrader allows no dots. These ids are stored in gradebooks, so the rule is fixed."""
+    return name.replace(".", "-")
+
+
+def tag(cell: NotebookNode, role: str, name: str, points: float | None = None) -> None:
+    """Roles: `exercise` holds an answer, whose points are in its `marks` cell; `prediction`; `written`."""
+    is_marks = role == "marks"
+    cell.id = grade_id(name) + MARKS_SUFFIX * is_marks
+    nbgrader: dict[str, Any] = {"schema_version": 3, "grade_id": cell.id, "task": False}
+    nbgrader |= {"solution": not is_marks, "locked": is_marks, "grade": points is not None}
+    cell.metadata.nbgrader = nbgrader | ({} if points is None else {"points": points})
+    cell.metadata.tensorcraft = {"role": role, "id": name}
+
+
+def role_of(cell: NotebookNode) -> tuple[str, str]:
+    """A cell's role and the id of its exercise or question; empty for narrative."""
+    tagged = cell.metadata.get("tensorcraft", {})
+    return tagged.get("role", ""), tagged.get("id", "")
+
+
+def remove_answer(cell: NotebookNode) -> None:
+    role, _ = role_of(cell)
+    if role:
+        cell.source = WRITTEN_STUB if role == "written" else stub(cell.source)
+
+
+def learners_edition(solved: NotebookNode) -> NotebookNode:
+    notebook = copy.deepcopy(solved)
+    for cell in notebook.cells:
+        remove_answer(cell)
+    return notebook

@@ -1,0 +1,78 @@
+"""`%load_ext autograde` gives `%%exercise`, `%%predict` and `%check`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from html import escape
+from typing import Any, TypeVar
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+from IPython.display import display
+
+from autograde import catalog, checker
+from autograde.report import Report
+from tensorcraft.magics import numbered_as_shown
+
+T = TypeVar("T")
+
+
+@dataclass(repr=False)
+class Mark:
+    """A line for people, and a bare number for `nbgrader validate`. Real marks never come from here."""
+
+    sentence: str
+    points: float
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(self.sentence)}</p>"
+
+    def __repr__(self) -> str:
+        return str(float(self.points))
+
+
+@magics_class
+class GradingMagics(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.reports: dict[str, Report] = {}
+
+    @cell_magic
+    def exercise(self, line: str, cell: str) -> None:
+        """Grade the cell as the answer to an exercise: `%%exercise gemm.tiled`."""
+        exercise = _find(catalog.EXERCISES, line)
+        self.reports.pop(exercise.id, None)
+        self.reports[exercise.id] = checker.check(exercise, numbered_as_shown(cell))
+        display(self.reports[exercise.id])
+
+    @cell_magic
+    def predict(self, line: str, cell: str) -> None:
+        """Grade the cell's arithmetic as the answer to a prediction question."""
+        display(_find(catalog.PREDICTIONS, line).judge(cell))
+
+    @line_magic
+    def check(self, line: str) -> Mark:
+        """Show the last answer to an exercise among the stages."""
+        from tensorcraft import plots
+
+        exercise = _find(catalog.EXERCISES, line)
+        mine = {
+            catalog.EXERCISES[name].stage: plots.Mine(report.intensity, report.speed.fraction if report.speed else None)
+            for name, report in self.reports.items()
+            if report.correct and catalog.EXERCISES[name].operator is exercise.operator
+        }
+        display(plots.ladder(exercise.operator.name, exercise.stage, mine))
+        if exercise.operator.vendor:
+            display(plots.roofline(exercise.operator.name, exercise.stage, mine))
+        if (report := self.reports.get(exercise.id)) is None:
+            return Mark(f"Run the cell of {exercise.id} first.", 0)
+        # Validation should not call an answer failed only because this machine cannot time it.
+        allowance = report.pending_points * (os.environ.get("NBGRADER_EXECUTION") == "validate")
+        return Mark(f"{exercise.id}: {report.tally}.", min(report.max_score, report.score + allowance))
+
+
+def _find(declared: Mapping[str, T], line: str) -> T:
+    try:
+        return catalog.find(declared, (line.split() or [""])[0])
+    except LookupError as error:
+        raise UsageError(str(error)) from None

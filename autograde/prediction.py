@@ -1,0 +1,60 @@
+"""Questions whose answer is a number, typed as arithmetic."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tensorcraft import display
+from tensorcraft.runtime import arithmetic
+
+POINTS = 1
+_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    right: bool
+    message: str
+    value: float | None = None
+
+    @property
+    def score(self) -> float:
+        return POINTS * self.right
+
+    def __repr__(self) -> str:
+        return self.message
+
+    def _repr_html_(self) -> str:
+        return display.render("prediction.html", "autograde", verdict=self)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    id: str
+    answer: str  # as arithmetic, which shows the working
+    why: str
+    slips: Mapping[float, str] = field(default_factory=dict)  # common wrong answers, each with a nudge
+
+    @property
+    def value(self) -> float:
+        return _evaluate(self.answer)
+
+    def judge(self, text: str) -> Verdict:
+        expression = " ".join(line.partition("#")[0] for line in text.splitlines()).strip()
+        if not expression:
+            return Verdict(False, "No prediction yet. Type a number, or arithmetic such as `4 * 32 / 8`.")
+        try:
+            value = _evaluate(expression)
+        except arithmetic.BadExpression as error:
+            return Verdict(False, f"That cannot be read as a number: {error}.")
+        shown = display.number(value)
+        # A count must be exact; a ratio may be rounded.
+        if math.isclose(value, self.value, rel_tol=0 if self.value.is_integer() else _TOLERANCE):
+            return Verdict(True, f"{shown} is right. {self.why}", value)
+        nudges = (nudge for slip, nudge in self.slips.items() if math.isclose(value, slip, rel_tol=_TOLERANCE))
+        return Verdict(False, f"Not {shown}. {next(nudges, 'Work through the question once more.')}", value)
+
+
+def _evaluate(expression: str) -> float:
+    typed = expression.translate(str.maketrans("×·÷−\xa0", "**/- "))
+    return float(arithmetic.evaluate(arithmetic.parse(typed), {}, integers=False))

@@ -1,0 +1,160 @@
+"""The parts of a check that run an answer. They are called in the worker process."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from autograde.budgets import Reading, Tally
+from autograde.catalog import EXERCISES
+from autograde.comparison import Comparison, poisoned, written
+from autograde.exercise import Case, Exercise
+from tensorcraft.findings import Finding, KernelError
+from tensorcraft.ops.measure import WrongResult, measure
+from tensorcraft.ops.staged import stage_pipeline
+from tensorcraft.runtime import supervised
+from tensorcraft.runtime.devices import SIMULATOR
+from tensorcraft.runtime.exclusive import exclusive_use
+from tensorcraft.runtime.pipeline import Pipeline
+from tensorcraft.runtime.selection import gpu_backend
+from tensorcraft.runtime.simulated import simulate_launch
+from tensorcraft.runtime.timing import Inconclusive
+from tensorcraft.sim.counters import Counts
+from tensorcraft.sim.launch import Outcome, simulation_budget
+from tensorcraft.sim.memory import Buffer
+
+ANSWER, MODEL = "the answer", "the model answer"
+_CASE_BUDGET = 0.2  # of the simulator's default; a model answer needs under a twentieth of this
+
+
+@dataclass
+class Trial:
+    case: Case
+    findings: list[Finding] = field(default_factory=list)
+    finished: bool = True
+    printed: str = ""
+    readings: list[Reading] = field(default_factory=list)
+    intensity: float | None = None  # useful FLOPs for each byte loaded from global memory
+
+
+class _Problem:
+    def __init__(self, exercise_id: str, case: Case, seed: int) -> None:
+        self.exercise, self.case = EXERCISES[exercise_id], case
+        self.operator = self.exercise.operator
+        self.inputs = self.operator.make_inputs(case.sizes, np.random.default_rng(seed), case.values)
+        self.outputs = {name: poisoned(self.operator.shapes(case.sizes)[name]) for name in self.operator.outputs}
+
+    def simulate(self, pipeline: Pipeline, count: bool = False, sample: bool = False) -> list[Outcome]:
+        buffers = {name: Buffer(name, array, read_only=True) for name, array in self.inputs.items()}
+        outcomes: list[Outcome] = []
+        for launch in pipeline.launches(SIMULATOR, self.case.sizes, self.inputs | self.outputs):
+            for name, array in self.outputs.items():  # an earlier kernel may have filled it
+                buffers[name] = Buffer(name, array, initialised=bool(outcomes and written(array).any()))
+            last = launch.geometry.blocks - 1
+            blocks = sorted({0, last * 5 // 11, last}) if sample else None
+            outcomes.append(simulate_launch(launch, count=count, blocks=blocks, buffers=buffers))
+            if not outcomes[-1].finished:
+                break
+        return outcomes
+
+    def compare(self, outcome: Outcome | None = None) -> Iterable[Finding]:
+        writer = (outcome or Outcome([])).last_writer
+        for name, expected in self.operator.reference(self.inputs, slice(None)).items():
+            yield from Comparison(
+                name, self.outputs[name], expected, self.inputs, self.exercise.lookalikes, writer
+            ).findings()
+
+    def compare_what_is_written(self) -> Iterable[Finding]:
+        for name, output in self.outputs.items():
+            rows = np.flatnonzero(written(output).reshape(len(output), -1).any(axis=1))
+            if (self.operator.reference(self.inputs, rows)[name].misses(output[rows]) & written(output[rows])).any():
+                yield _wrong_when_timed()
+
+
+def _trial(case: Case, outcomes: list[Outcome]) -> Trial:
+    findings = [finding for outcome in outcomes for finding in outcome.findings]
+    return Trial(case, findings, outcomes[-1].finished, "".join(outcome.printed for outcome in outcomes))
+
+
+def _wrong_when_timed() -> Finding:
+    advice = "Smaller shapes pass, so look for an index that overflows, a limit on a size, or state kept between runs."
+    return Finding("wrong_value", None, "Some results are wrong.", advice)
+
+
+def simulate_case(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> Trial:
+    problem = _Problem(exercise_id, case, seed)
+    with simulation_budget(_CASE_BUDGET):
+        outcomes = problem.simulate(pipeline)
+    trial = _trial(case, outcomes)
+    if trial.finished:
+        trial.findings += problem.compare(outcomes[-1])
+    return trial
+
+
+def count_technique(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> Trial:
+    """Count on three blocks of the timed shape, against the results that those blocks are seen to produce.
+
+    Where single blocks produce none, as when kernels feed one another, count a whole small launch instead.
+    """
+    exercise = EXERCISES[exercise_id]
+    if len(pipeline.steps) == 1 and (trial := _count(exercise, pipeline, case, seed, sample=True)):
+        return trial
+    return _count(exercise, pipeline, exercise.cases[0], seed, sample=False) or Trial(case, finished=False)
+
+
+def _count(exercise: Exercise, pipeline: Pipeline, case: Case, seed: int, sample: bool) -> Trial | None:
+    problem = _Problem(exercise.id, case, seed)
+    outcomes = problem.simulate(pipeline, count=True, sample=sample)
+    trial = _trial(case, outcomes)
+    if trial.findings:
+        return trial
+    if not (outputs := sum(int(np.count_nonzero(written(array))) for array in problem.outputs.values())):
+        return None
+    trial.findings += problem.compare_what_is_written()
+    numbers = sorted({line for outcome in outcomes for line in outcome.lines})
+    lines = {line: Counts.sum(outcome.lines.get(line, Counts()) for outcome in outcomes) for line in numbers}
+    flops = exercise.operator.flops(case.sizes) * outputs / sum(array.size for array in problem.outputs.values())
+    timed = exercise.timed or case.sizes
+    geometries = [launch.geometry for launch in pipeline.launches(SIMULATOR, timed, problem.inputs | problem.outputs)]
+    threads = max(geometry.blocks * geometry.threads for geometry in geometries)
+    tally = Tally(lines, outputs, flops / 2, threads / SIMULATOR.multiprocessors)
+    trial.readings = [budget.read(tally) for budget in exercise.budgets]
+    trial.intensity = tally.total.intensity(flops)
+    return trial
+
+
+def run_case_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> Trial:
+    problem, backend = _Problem(exercise_id, case, seed), gpu_backend(0)
+    with exclusive_use(backend), supervised.faults_as_findings():
+        copies = {name: supervised.Guarded(name, array) for name, array in (problem.inputs | problem.outputs).items()}
+        pipeline.run(backend, case.sizes, {name: copy.array for name, copy in copies.items()})
+        supervised.wait()
+        findings = [finding for copy in copies.values() for finding in copy.findings()]
+        results = {name: copy.array.get() for name, copy in copies.items()}
+    for name, original in problem.inputs.items():
+        if not np.array_equal(results[name], original):
+            findings.append(Finding("input_modified", None, f"The kernel changes {name}, which is an input."))
+    problem.outputs = {name: results[name] for name in problem.outputs}
+    return Trial(case, [*findings, *problem.compare()])
+
+
+def time_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> dict[str, float] | str:
+    """Median seconds of the answer, the model answer and the peers; or why there are none."""
+    exercise, backend = EXERCISES[exercise_id], gpu_backend(0)
+    model = stage_pipeline(exercise.operator, exercise.stage, backend.device)
+    contenders = {
+        ANSWER: partial(pipeline.run, backend, case.sizes),
+        MODEL: partial(model.run, backend, case.sizes),
+    }
+    try:
+        with supervised.faults_as_findings():
+            seconds = measure(backend, exercise.operator, case.sizes, contenders, seed=seed)
+    except Inconclusive as error:
+        return str(error)
+    except WrongResult as error:
+        if error.contender != ANSWER:
+            raise
+        raise KernelError(_wrong_when_timed()) from None
+    backend.xp.get_default_memory_pool().free_all_blocks()  # an idle notebook should not hold the lab's memory
+    return seconds

@@ -1,0 +1,3 @@
+from tensorcraft.cli import main
+
+main(prog_name="tensorcraft")

@@ -1,0 +1,58 @@
+"""Fill the HTML and text templates. Whatever a learner wrote stays text."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from tensorcraft.findings import Finding
+
+_LONGEST_QUOTE = 160
+
+
+@dataclass(frozen=True)
+class Quoted:
+    finding: Finding
+    lines: list[tuple[int, str]]
+
+
+def quoted(findings: Iterable[Finding], source: str) -> list[Quoted]:
+    """Each finding with the source lines that it names."""
+    lines = dict(enumerate(re.split(r"\r\n|\r|\n", source), start=1))
+
+    def quote(finding: Finding) -> Quoted:
+        numbers = sorted(number for number in {finding.line, finding.other_line} if number in lines and number)
+        return Quoted(finding, [(number, lines[number].strip()[:_LONGEST_QUOTE]) for number in numbers])
+
+    return [quote(finding) for finding in findings]
+
+
+def number(value: float) -> str:
+    """Three significant digits, but never fewer than the whole part has."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def render(template: str, package: str = "tensorcraft", **context: Any) -> str:
+    text = _environment(package).get_template(f"{template}.j2").render(context).strip("\n")
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)  # a terminal would obey these
+
+
+@cache
+def _environment(package: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("tensorcraft")]),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=number, code_spans=_code_spans)
+    return environment
+
+
+def _code_spans(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))

@@ -1,0 +1,78 @@
+"""A kernel of one's own: compile it, launch it on whichever backend there is, or trace it in the simulator."""
+
+from typing import Any
+
+from tensorcraft.runtime import supervised
+from tensorcraft.runtime.arguments import checked_arguments
+from tensorcraft.runtime.backend import Launch
+from tensorcraft.runtime.compiler import CompiledKernel, compile_kernels
+from tensorcraft.runtime.devices import SIMULATOR, Device, Extents, checked_geometry
+from tensorcraft.runtime.interop import Call, library_of, to_host
+from tensorcraft.runtime.selection import choose
+from tensorcraft.runtime.simulated import SimulatedBackend
+from tensorcraft.runtime.worker import shared_worker
+from tensorcraft.trace import Trace
+
+
+class Kernel:
+    """The `__global__` function `name` of some CUDA C++ source. For a template, write "scale<4>"."""
+
+    def __init__(self, source: str, name: str) -> None:
+        self.source, self.name = source, name
+        self._compiled: dict[str, CompiledKernel] = {}
+        self._for(choose().device)
+
+    def __repr__(self) -> str:
+        device = choose().device
+        kernel = self._for(device)
+        signature = ", ".join(map(str, kernel.parameters))
+        spills = f", {kernel.spilled} bytes spilled" * bool(kernel.spilled)
+        resources = f"{kernel.registers} registers{spills}, {kernel.static_shared} bytes of shared memory"
+        return f"{self.name}({signature}): {resources}; runs on the {device}"
+
+    def launch(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0) -> None:
+        """Run the kernel, changing the arrays in place. A fault raises `KernelError`.
+
+        With NumPy arrays a GPU runs it in a worker process, so that a fault cannot harm this one. With CuPy or
+        PyTorch arrays it is enqueued on the caller's stream, unguarded, like any other kernel.
+        """
+        device = choose().device
+        parameters = self._for(device).parameters
+        pointers = {p.name: given for p, given in zip(parameters, arguments, strict=False) if p.is_pointer}
+        if any(library_of(array) in ("CuPy", "PyTorch") for array in pointers.values()):
+            with Call(pointers) as call:
+                views = [call.to_backend(a) if library_of(a) == call.library else a for a in arguments]
+                call.backend.run(self._checked(call.backend.device, grid, block, views, shared))
+        elif device.backend == "sim":
+            SimulatedBackend().run(self._checked(device, grid, block, arguments, shared))
+        else:
+            launch = self._checked(device, grid, block, arguments, shared)
+            written, printed = shared_worker().call(supervised.run_host_arrays, launch)
+            for place, array in written.items():
+                arguments[place][...] = array
+            print(printed, end="")
+
+    def trace(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0) -> Trace:
+        """Run the kernel in the simulator, and give its findings and its counters by line.
+
+        NumPy arrays are changed in place, as by `launch`. Arrays on a GPU are copied, and stay as they are.
+        """
+        on_host = [to_host(argument) for argument in arguments]
+        return Trace(self.source, self._checked(SIMULATOR, grid, block, on_host, shared))
+
+    def _for(self, device: Device) -> CompiledKernel:
+        if device.architecture not in self._compiled:
+            compiled = shared_worker().compile(compile_kernels, self.source, [self.name], device.architecture)
+            self._compiled[device.architecture], self.warnings = (
+                compiled.kernels[self.name],
+                compiled.warnings,
+            )
+        return self._compiled[device.architecture]
+
+    def _checked(self, device: Device, grid: Extents, block: Extents, arguments: Any, shared: int) -> Launch:
+        kernel = self._for(device)
+        return Launch(
+            kernel,
+            checked_geometry(kernel, device, grid, block, shared),
+            checked_arguments(kernel, arguments),
+        )

@@ -1,0 +1,77 @@
+"""`%load_ext tensorcraft` gives `%%cuda` for free play, and `%%gpu` for Python that needs a GPU."""
+
+import hashlib
+import io
+import json
+import os
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, magics_class
+
+from tensorcraft.kernel import Kernel
+from tensorcraft.paths import RECORDED
+from tensorcraft.runtime.compiler import checked_source
+from tensorcraft.runtime.declarations import kernel_declarations
+from tensorcraft.runtime.selection import choose
+from tensorcraft.runtime.worker import shared_worker
+
+RECORDED_CELLS = RECORDED / "cells"
+RECORD_VARIABLE = "TENSORCRAFT_RECORD"
+
+
+def numbered_as_shown(cell: str) -> str:
+    """A cell's body with a blank line for its magic, so that line numbers match the editor's."""
+    return "\n" + cell
+
+
+def recording_name(cell: str) -> str:
+    return hashlib.sha256(cell.strip().encode()).hexdigest()[:12] + ".json"
+
+
+@magics_class
+class KernelMagics(Magics):
+    shell: Any
+
+    @cell_magic
+    def cuda(self, line: str, cell: str) -> None:
+        """Compile the cell, and make each of its kernels a `tc.Kernel` variable of the same name."""
+        if line.strip():
+            raise UsageError("%%cuda takes no arguments: each kernel becomes a variable of its own name.")
+        source = checked_source(numbered_as_shown(cell))
+        names = [declaration.name for declaration in kernel_declarations(source) if not declaration.is_template]
+        if not names:
+            raise UsageError('The cell defines no kernel. Write one as `extern "C" __global__ void name(...) {...}`.')
+        for name in names:
+            self.shell.user_ns.pop(name, None)  # after a failed compile, the old kernel must not run instead
+        for name in names:
+            kernel = self.shell.user_ns[name] = Kernel(source, name)
+            print(kernel)
+        for warning in kernel.warnings:
+            print(f"warning, line {warning.line}: {warning.message}")
+
+    @cell_magic
+    def gpu(self, line: str, cell: str) -> None:
+        """Run Python on a machine with a GPU. Elsewhere, show what the same cell printed on the reference GPU."""
+        choice, recording = choose(), RECORDED_CELLS / recording_name(cell)
+        if choice.device.backend == "sim" and recording.exists():
+            recorded = json.loads(recording.read_text(encoding="utf-8"))
+            print(f"Not run here. Recorded on an {recorded['device']}:\n\n{recorded['output']}", end="")
+        elif choice.device.backend == "sim":
+            print(f"Not run: this cell needs a GPU. {choice.why_no_gpu}")
+        elif folder := os.environ.get(RECORD_VARIABLE):
+            with redirect_stdout(io.StringIO()) as output:
+                self.shell.ex(cell)
+            recorded = {"device": choice.device.name, "output": output.getvalue()}
+            Path(folder, recording.name).write_text(json.dumps(recorded, indent=1) + "\n", encoding="utf-8")
+        else:
+            self.shell.ex(cell)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    shell.register_magics(KernelMagics)
+    shared_worker().start()  # it warms up while the learner reads
+    choice = choose()
+    print(f"Kernels run on the {choice.device}. {choice.why_no_gpu}".rstrip())

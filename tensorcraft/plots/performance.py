@@ -1,0 +1,96 @@
+"""The ladder of stages and the roofline: the recorded run, with a learner's own results on top."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from matplotlib.ticker import FuncFormatter
+
+from tensorcraft import display
+from tensorcraft.bench import Row, Run
+from tensorcraft.ops import OPERATORS, trace_stage
+from tensorcraft.plots.picture import BLUE, GREY, ORANGE, Picture, title
+
+
+@dataclass(frozen=True)
+class Mine:
+    """What is known of a learner's kernel. Without a GPU there is no fraction."""
+
+    intensity: float | None
+    fraction: float | None
+
+
+def _recorded_stages(operator: str, up_to: str | None) -> tuple[str, dict[str, Row]]:
+    run = Run.load()
+    rows = {str(row.case.stage): row for row in run.rows if row.case.operator == operator and row.case.stage}
+    if not rows or (up_to and up_to not in rows):
+        raise ValueError(f"The recorded run has no {operator} stage {up_to or ''}".strip())
+    names = list(rows)[: list(rows).index(up_to) + 1] if up_to else list(rows)
+    return f"recorded on an {run.device}", {name: rows[name] for name in names}
+
+
+def ladder(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] | None = None) -> Picture:
+    """Each stage's speed as a fraction of its peer's."""
+    recorded, rows = _recorded_stages(operator, up_to)
+    picture = Picture(f"the speed of each stage of {operator}", 9, 1.5 + 0.36 * len(rows))
+    (axes,) = picture.axes
+    fractions, last = [row.fraction for row in rows.values()], list(rows.values())[-1]
+    bars = axes.barh(list(rows), fractions, 0.6, color=BLUE, label=f"the library's kernel, {recorded}")
+    axes.bar_label(bars, [f"{display.number(row.rate)} {row.unit}" for row in rows.values()], padding=12, fontsize=9)
+    measured = {stage: own.fraction for stage, own in (mine or {}).items() if own.fraction and stage in rows}
+    if measured:
+        label = "yours, against the peer on your GPU"
+        axes.scatter(
+            list(measured.values()),
+            list(measured),
+            60,
+            ORANGE,
+            "D",
+            edgecolors="white",
+            zorder=3,
+            label=label,
+        )
+    axes.axvline(1, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    axes.set(xlim=(0, max(1.05, 0.2 + max(fractions + list(measured.values())))), ylim=(len(rows) - 0.4, -0.6))
+    picture.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    title(axes, f"Fraction of {last.peer} ({display.number(last.rate / last.fraction)} {last.unit})")
+    return picture
+
+
+@cache
+def _intensity(operator: str, stage: str) -> float:
+    """Counted on a shape that whole tiles cover, where it is the same as on a large one."""
+    sizes = dict.fromkeys(OPERATORS[operator].sizes, 128)
+    return trace_stage(operator, stage, **sizes).total.intensity(OPERATORS[operator].flops(sizes))
+
+
+def roofline(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] | None = None) -> Picture:
+    """A compute-bound operator's stages, under the roofs that memory and the vendor's library set."""
+    recorded, rows = _recorded_stages(operator, up_to)
+    picture = Picture(f"the stages of {operator} on the roofline", 9, 3.6)
+    (axes,) = picture.axes
+    last = list(rows.values())[-1]
+    top, bandwidth = last.rate / last.fraction, last.case.bytes / last.copy_seconds / 1e12
+    across = np.array([0.05, top / bandwidth, 300])
+    axes.loglog(across, np.minimum(bandwidth * across, top), color=GREY)
+    axes.text(290, top * 1.07, f"{last.peer}: {top:.1f} TFLOP/s", ha="right", color=GREY, fontsize=9)
+    axes.text(0.95, bandwidth * 0.8, f"device memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9)
+    for number, (stage, row) in enumerate(rows.items()):
+        point = _intensity(operator, stage), row.rate
+        axes.scatter(*point, 35, BLUE, zorder=3, label=None if number else f"the library's kernels, {recorded}")
+        axes.annotate(stage, point, (9, -3), textcoords="offset points", fontsize=8)
+    own = (mine or {}).get(list(rows)[-1])
+    if own and own.intensity and own.fraction:
+        label = f"yours, at its fraction of {last.peer}"
+        axes.scatter(own.intensity, own.fraction * top, 50, ORANGE, "D", edgecolors="white", zorder=4, label=label)
+    elif own and own.intensity:
+        axes.axvline(own.intensity, color=ORANGE, linestyle=":", label="yours is on this line: its height needs a GPU")
+    axes.set(xlim=(0.05, 300), ylim=(1, 1.6 * top))
+    axes.set_xlabel("FLOPs for each byte of the sectors loaded", fontsize=9)
+    axes.set_ylabel("TFLOP/s", fontsize=9)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    picture.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    title(axes, "Roofline (a kernel above the slope is fed by the caches)")
+    return picture

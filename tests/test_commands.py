@@ -1,0 +1,122 @@
+import json
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+from importlib.util import find_spec
+
+import pytest
+from support import CASES, HAS_GPU, command, edited
+
+from autograde.catalog import EXERCISES
+from tensorcraft import bench, workspace
+
+ADD = EXERCISES["add.naive"].model_answer
+
+
+def test_list():
+    listed = json.loads(command("autograde", "list", "--json").stdout)
+    assert {"id": "gemm.tiled", "chapter": "05_gemm"} in listed
+    assert len(listed) == len(EXERCISES)
+
+
+def test_check_prints_json():
+    result = command("autograde", "check", "gemm.tiled", CASES / "gemm_right.cu", "--json")
+    verdict = json.loads(result.stdout)
+    speed = verdict.pop("speed")
+    assert speed["fraction"] >= speed["bar"] if HAS_GPU else speed is None
+    assert result.returncode == 0
+    assert verdict == {
+        "exercise": "gemm.tiled",
+        "backend": "gpu" if HAS_GPU else "sim",
+        "correct": True,
+        "technique": True,
+        "score": 10 if HAS_GPU else 7,
+        "max_score": 10,
+        "findings": [],
+    }
+
+
+@pytest.mark.parametrize(
+    ("contents", "status", "words"),
+    [
+        (("// Größe\n" + ADD).replace("\n", "\r\n").encode("utf-8-sig"), 0, "Passed"),
+        (("// Größe\n" + ADD).replace("\n", "\r").encode("cp1252"), 0, "Passed"),
+        (ADD.encode("utf-16"), 1, "Save it as UTF-8"),
+        (b"", 1, "`__global__`"),
+        (ADD.encode() + b" " * 10**7, 1, "longer than"),
+        (edited(ADD, "if (i < n)", "").encode(), 1, "out of bounds"),
+        (edited(ADD, "if (i < n)", 'asm volatile("pmevent 1;"); if (i < n)').encode(), 3, "Held for review"),
+    ],
+    ids=["windows", "old mac", "utf-16", "empty", "huge", "faulty", "unsupported"],
+)
+def test_check_exit_status(tmp_path, contents, status, words):
+    (tmp_path / "answer.cu").write_bytes(contents)
+    result = command("autograde", "check", "add.naive", tmp_path / "answer.cu")
+    assert result.returncode == status
+    assert words in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("gemm.tile", CASES / "gemm_right.cu"), "Did you mean gemm.tiled"),
+        (("gemm.tiled", "none.cu"), "none.cu"),
+    ],
+)
+def test_a_wrong_call_exits_2(arguments, words):
+    result = command("autograde", "check", *arguments)
+    assert result.returncode == 2
+    assert words in result.stderr
+
+
+def test_doctor_runs_a_kernel():
+    result = command("tensorcraft", "doctor")
+    assert result.returncode == 0
+    assert "gave the right result" in result.stdout
+
+
+def test_bench_never_estimates(simulator_only):
+    result = command("tensorcraft", "bench", "gemm")
+    assert result.returncode == 1
+    assert "needs a GPU" in result.stderr
+
+
+@pytest.mark.gpu
+def test_bench_saves_what_it_measures(tmp_path):
+    assert command("tensorcraft", "bench", "gemm", "256x256x256", "--json", tmp_path / "run.json").returncode == 0
+    assert [row.case for row in bench.Run.load(tmp_path / "run.json").rows] == bench.matching("256x256x256")
+
+
+def test_copying_the_course_never_replaces_work(tmp_path):
+    first, second = workspace.copy_course(tmp_path)
+    first.write_text("mine")
+    second.unlink()
+    assert workspace.copy_course(tmp_path) == {first: False, second: True}
+    assert first.read_text() == "mine"
+
+
+@pytest.mark.skipif(find_spec("jupyterlab") is None, reason="JupyterLab is not installed")
+def test_start_serves_the_course(tmp_path):
+    environment = os.environ | {"JUPYTER_RUNTIME_DIR": str(tmp_path / "run")}
+    arguments = [
+        sys.executable,
+        "-m",
+        "tensorcraft",
+        "start",
+        tmp_path / "my work",
+        "--no-browser",
+        "--ip=127.0.0.1",
+    ]
+    with subprocess.Popen(arguments, env=environment, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None and not list(tmp_path.glob("run/jpserver-*-open.html")):
+                time.sleep(0.1)
+            address = json.loads(next(tmp_path.glob("run/jpserver-*.json")).read_text())
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with opener.open(f"{address['url']}api/contents?token={address['token']}") as response:
+                names = sorted(entry["name"] for entry in json.load(response)["content"])
+        finally:
+            server.terminate()
+    assert names == ["00_first_kernel.ipynb", "05_gemm.ipynb"]

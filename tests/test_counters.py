@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from support import floats
+
+import tensorcraft as tc
+
+
+def counts(body, threads=32):
+    source = f"__global__ void k(const float* in, float* out) {{ const int t = threadIdx.x;\n{body}\n}}"
+    trace = tc.Kernel(source, "k").trace(1, threads, floats(4096), np.zeros(4096, np.float32))
+    assert trace.findings == []
+    return trace.lines[2]
+
+
+@pytest.mark.parametrize(
+    ("index", "sectors"), [("t", 4), ("t + 1", 5), ("0", 1), ("2 * t", 8), ("64 * t", 32), ("31 - t", 4)]
+)
+def test_sectors(index, sectors):
+    line = counts(f"out[t] = in[{index}];")
+    assert (line.global_loads.requests, line.global_loads.sectors, line.global_stores.sectors) == (
+        1,
+        sectors,
+        4,
+    )
+
+
+def test_idle_lanes_and_warps_touch_nothing():
+    loads = counts("if (t < 40) out[t] = in[t];", threads=128).global_loads
+    assert (loads.requests, loads.sectors, loads.bytes) == (2, 5, 160)
+
+
+@pytest.mark.parametrize(
+    ("element", "index", "conflicts"),
+    [
+        *[("float", index, n) for index, n in [("t", 0), ("0", 0), ("2 * t", 1), ("32 * t", 31), ("33 * t", 0)]],
+        ("char", "t", 0),
+        ("double", "t", 0),
+        ("double", "2 * t", 2),
+        ("float4", "t", 0),
+        ("float4", "8 * t", 28),
+    ],
+)
+def test_bank_conflicts(element, index, conflicts):
+    body = f"__shared__ {element} s[1100]; s[{index}] = {{}}; __syncthreads();"
+    body += f"(({element}*)out)[t] = s[{index}];"
+    line = counts(body)
+    assert (line.shared_stores.conflicts, line.shared_loads.conflicts) == (conflicts, conflicts)
+
+
+def test_flops_and_barriers():
+    line = counts("out[t] = fmaf(in[t], in[t + 64], 1.0f); __syncthreads();", threads=64)
+    assert (line.flops, line.barriers) == (128, 1)
+
+
+def test_lanes_meet_again_after_a_divergent_loop():
+    source = """__global__ void k(const float* in, float* out) {
+        float x = 0;
+        for (int i = 0; i < threadIdx.x; ++i) { if (in[i] > 1.2f) break; x += in[i]; }
+        out[threadIdx.x] = x;
+    }"""
+    trace = tc.Kernel(source, "k").trace(1, 32, floats(32), np.zeros(32, np.float32))
+    assert trace.total.global_stores.requests == 1
+    assert trace.total.divergent_branches > 0
+
+
+def test_a_trace_shows_its_lines_as_text():
+    trace = tc.Kernel(
+        "__global__ void k(float* x) {\nif (threadIdx.x <32) x[threadIdx.x * 8] = 1; // <b>\n}", "k"
+    ).trace(1, 32, floats(256))
+    assert "sectors a request: 32" in repr(trace)
+    assert "// &lt;b&gt;" in trace._repr_html_()
