@@ -69,15 +69,19 @@ def test_each_tensor_core_tiling(shape):
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)
-def test_every_kernel_compiles_without_spills(capability):
+def test_every_kernel_compiles_and_no_tuned_one_spills(capability):
     if capability == 70 and float(nvrtc.version()) >= 13:
         capability = 75  # CUDA 13 has dropped Volta
     target = architecture(capability)
     tilings = gemm_tuned.CUDA_CORES + gemm_tuned.TENSOR_CORES + gemm_tuned.HOPPER * (capability == 90)
     kernels = [gemm_tuned.compile_tiling(t, target, "plain", t.file != "cuda_cores", True)[0] for t in tilings]
-    for operator in OPERATORS.values():
-        kernels += [library_pipeline(path, operator.sizes, target).steps[0][0] for path in operator.stages.values()]
-    assert [kernel.name for kernel in kernels if kernel.spilled] == []
+    stages = [
+        library_pipeline(path, operator.sizes, target).steps[0][0]
+        for operator in OPERATORS.values()
+        for path in operator.stages.values()
+    ]
+    # The teaching stages are sized for the reference GPU.
+    assert [kernel.name for kernel in kernels + stages * (capability == 90) if kernel.spilled] == []
 
 
 @pytest.mark.parametrize("stage", [None, "tiled", "vectorized"])

@@ -34,16 +34,17 @@ gemm(const float* A, const float* B, float* C, int M, int N, int K) {
         // END SOLUTION
         __syncthreads();
 
-        // BEGIN SOLUTION: for each k, read TM values of A and TN of B, and add their outer product to sums
+        #pragma unroll
         for (int k = 0; k < BK; ++k) {
+            // BEGIN SOLUTION: read TM values of A and TN of B, and add their outer product to sums
             float a[TM], b[TN];
             for (int i = 0; i < TM; ++i) a[i] = a_tile[ty + i * DOWN][k];
             for (int j = 0; j < TN; ++j) b[j] = b_tile[k][tx + j * ACROSS];
             for (int i = 0; i < TM; ++i) {
                 for (int j = 0; j < TN; ++j) sums[i][j] += a[i] * b[j];
             }
+            // END SOLUTION
         }
-        // END SOLUTION
         __syncthreads();
     }
 

@@ -41,6 +41,7 @@ gemm(const float* A, const float* B, float* C, int M, int N, int K) {
         // END SOLUTION
         __syncthreads();
 
+        #pragma unroll
         for (int k = 0; k < BK; ++k) {
             __align__(16) float a[TM] = {}, b[TN] = {};
             // BEGIN SOLUTION: fill a and b with two float4 reads each

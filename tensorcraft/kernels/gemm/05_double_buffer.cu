@@ -40,6 +40,7 @@ gemm(const float* A, const float* B, float* C, int M, int N, int K) {
     };
     // One set of tiles into the sums.
     auto multiply = [&](int set) {
+        #pragma unroll
         for (int k = 0; k < BK; ++k) {
             __align__(16) float a[TM], b[TN];
             four(a[0]) = four(a_tiles[set][k][patch_m]);
