@@ -2,6 +2,7 @@
 
 import base64
 import re
+from html import escape
 from pathlib import Path
 
 import click
@@ -16,7 +17,7 @@ from tensorcraft.paths import COURSE, SOLUTIONS
 
 _PLACEHOLDER = re.compile(r"(%%exercise|%%predict|%check) (\S+)")
 _MARKS = re.compile(r"<!-- marks: (\S+) -->")
-_FIGURE = re.compile(r"\]\(figures/([\w.]+\.svg)\)")
+_FIGURE = re.compile(r"!\[(.*)\]\((figures/\w+\.svg)\)")
 _KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
@@ -33,7 +34,7 @@ def solved_edition(chapter: str) -> NotebookNode:
             editions.tag(cell, "written", name, editions.WRITTEN_POINTS)
         elif cell.cell_type == "markdown":
             cell.source = _MARKS.sub(lambda match: _describe_marks(EXERCISES[match[1]]), cell.source)
-            _attach_figures(cell)
+            cell.source = _FIGURE.sub(_embed_figure, cell.source)
         elif placeholder := _PLACEHOLDER.fullmatch(cell.source.strip()):
             _fill_in(cell, *placeholder.groups())
     nbformat.validate(notebook)
@@ -62,12 +63,10 @@ def _describe_marks(declared: exercise.Exercise) -> str:
     return " ".join(sentences)
 
 
-def _attach_figures(cell: NotebookNode) -> None:
-    """A notebook carries its diagrams, so that it can be copied and submitted alone."""
-    for name in _FIGURE.findall(cell.source):
-        image = base64.b64encode((SOLUTIONS / "figures" / name).read_bytes()).decode()
-        cell.setdefault("attachments", {})[name] = {"image/svg+xml": image}
-    cell.source = _FIGURE.sub(r"](attachment:\1)", cell.source)
+def _embed_figure(link: re.Match[str]) -> str:
+    """A notebook carries its diagrams, so that it can travel alone. JupyterLab shows no SVG attachments."""
+    image = base64.b64encode((SOLUTIONS / link[2]).read_text(encoding="utf-8").encode()).decode()
+    return f'<img alt="{escape(link[1])}" src="data:image/svg+xml;base64,{image}">'
 
 
 @click.command()

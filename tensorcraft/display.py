@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -21,14 +21,19 @@ class Quoted:
 
 
 def quoted(findings: Iterable[Finding], source: str) -> list[Quoted]:
-    """Each finding with the source lines that it names."""
+    """Each finding with the source lines that it names. Advice is given once."""
     lines = dict(enumerate(re.split(r"\r\n|\r|\n", source), start=1))
 
     def quote(finding: Finding) -> Quoted:
         numbers = sorted(number for number in {finding.line, finding.other_line} if number in lines and number)
         return Quoted(finding, [(number, lines[number].strip()[:_LONGEST_QUOTE]) for number in numbers])
 
-    return [quote(finding) for finding in findings]
+    findings = list(findings)
+    advised = [earlier.advice for earlier in findings]
+    return [
+        quote(replace(finding, advice="") if finding.advice in advised[:place] else finding)
+        for place, finding in enumerate(findings)
+    ]
 
 
 def number(value: float) -> str:
@@ -55,4 +60,4 @@ def _environment(package: str) -> jinja2.Environment:
 
 
 def _code_spans(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

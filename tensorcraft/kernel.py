@@ -28,7 +28,7 @@ class Kernel:
         signature = ", ".join(map(str, kernel.parameters))
         spills = f", {kernel.spilled} bytes spilled" * bool(kernel.spilled)
         resources = f"{kernel.registers} registers{spills}, {kernel.static_shared} bytes of shared memory"
-        return f"{self.name}({signature}): {resources}; runs on the {device}"
+        return f"{self.name}({signature})\n  {resources}; runs on the {device}"
 
     def launch(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0) -> None:
         """Run the kernel, changing the arrays in place. A fault raises `KernelError`.

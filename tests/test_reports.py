@@ -21,6 +21,7 @@ def test_a_learners_text_stays_text():
     )
     report = check(EXERCISES["add.naive"], source)
     assert "// &lt;script&gt;" in report._repr_html_()
+    assert "&lt;code&gt;" not in PREDICTIONS["gemm.sectors"].judge("")._repr_html_()
     assert "<script>" not in report._repr_html_()
     assert "oops; // <script>\ufffd[2J {{ 6 * 7 }}" in repr(report)
 
@@ -29,11 +30,11 @@ def test_a_report_shows_printf_and_the_compilers_warnings():
     source = edited(
         EXERCISES["add.naive"].model_answer,
         "if (i < n)",
-        'int unused; if (i == 5) printf("i=%d\\n", i); if (i < n)',
+        'i == 0; if (i == 5) printf("i=%d\\n", i); if (i < n)',
     )
     text = repr(check(EXERCISES["add.naive"], source))
     assert "i=5" in text
-    assert 'compiler warning: Variable "unused"' in text
+    assert "compiler warning: Expression has no effect" in text
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)

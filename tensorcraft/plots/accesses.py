@@ -14,6 +14,8 @@ from tensorcraft.sim.counters import SECTOR, LoggedAccess
 from tensorcraft.sim.lanes import WARP
 from tensorcraft.trace import Trace
 
+_MOST_CELLS = 256
+
 
 def _accesses(trace: Trace, array: str) -> list[LoggedAccess]:
     if found := [access for access in trace.accesses if access.array == array]:
@@ -73,15 +75,14 @@ def footprint(trace: Trace, *arrays: str) -> Picture:
         least, most = counts[counts > 0].min(), counts.max()
         colours = colormaps["Oranges"].with_extremes(bad=PALE)
         aspect = "auto" if is_vector else "equal"
-        axes.imshow(
-            np.ma.masked_equal(counts, 0),
-            colours,
-            vmin=-most,
-            vmax=1.6 * most,
-            aspect=aspect,
-            interpolation="nearest",
-        )
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 4, 8]))
+        shown = counts
+        for dimension, length in enumerate(counts.shape):  # a thin stripe must not fall between two pixels
+            shown = np.maximum.reduceat(shown, np.arange(0, length, -(-length // _MOST_CELLS)), axis=dimension)
+        style = {"vmin": -most, "vmax": 1.6 * most, "aspect": aspect, "interpolation": "nearest"}
+        axes.imshow(np.ma.masked_equal(shown, 0), colours, extent=(0, counts.shape[1], len(counts), 0), **style)
+        for axis in (axes.xaxis, axes.yaxis) if not is_vector else ():
+            axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1.6, 3.2, 6.4]))
+        axes.ticklabel_format(style="plain")
         axes.yaxis.set_visible(not is_vector)
         times = "once" if most == 1 else f"{most} times" if least == most else f"{least} to {most} times"
         verb = "written" if all(access.is_store for access in accesses) else "read"
@@ -101,7 +102,7 @@ def load_mix(traces: Mapping[str, Trace]) -> Picture:
     axes.bar_label(bars, [display.number(end) for end in ends], padding=4, fontsize=9)
     axes.set(xlim=(0, 1.08 * ends.max()), ylim=(len(traces) - 0.4, -0.6))
     picture.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    title(axes, "Memory instructions in the PTX for every 100 multiply-adds")
+    title(axes, "Loads and stores for every 100 multiply-adds, as the source has them")
     return picture
 
 

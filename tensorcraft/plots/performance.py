@@ -74,21 +74,23 @@ def roofline(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] |
     top, bandwidth = last.rate / last.fraction, last.case.bytes / last.copy_seconds / 1e12
     across = np.array([0.05, top / bandwidth, 300])
     axes.loglog(across, np.minimum(bandwidth * across, top), color=GREY)
-    axes.text(290, top * 1.07, f"{last.peer}: {top:.1f} TFLOP/s", ha="right", color=GREY, fontsize=9)
-    axes.text(0.95, bandwidth * 0.8, f"device memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9)
+    axes.text(290, top * 1.05, f"{last.peer}: {top:.1f} TFLOP/s", ha="right", color=GREY, fontsize=9)
+    axes.text(1.3, bandwidth * 1.2, f"device memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9)
     for number, (stage, row) in enumerate(rows.items()):
         point = _intensity(operator, stage), row.rate
         axes.scatter(*point, 35, BLUE, zorder=3, label=None if number else f"the library's kernels, {recorded}")
-        axes.annotate(stage, point, (9, -3), textcoords="offset points", fontsize=8)
+        offset, side = (9, "left") if number % 2 == 0 else (-9, "right")  # the last stages lie close together
+        axes.annotate(stage, point, (offset, -1), textcoords="offset points", ha=side, va="center", fontsize=8)
     own = (mine or {}).get(list(rows)[-1])
     if own and own.intensity and own.fraction:
         label = f"yours, at its fraction of {last.peer}"
         axes.scatter(own.intensity, own.fraction * top, 50, ORANGE, "D", edgecolors="white", zorder=4, label=label)
     elif own and own.intensity:
         axes.axvline(own.intensity, color=ORANGE, linestyle=":", label="yours is on this line: its height needs a GPU")
-    axes.set(xlim=(0.05, 300), ylim=(1, 1.6 * top))
+    axes.set(xlim=(0.05, 300), ylim=(2, 1.4 * top))
     axes.set_xlabel("FLOPs for each byte of the sectors loaded", fontsize=9)
     axes.set_ylabel("TFLOP/s", fontsize=9)
+    axes.set_yticks([2, 5, 10, 20, 50])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     picture.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)

@@ -58,6 +58,7 @@ def run(source: str, architecture: str, names: Sequence[str] = (), headers: dict
     in_memory = dict.fromkeys(EMPTY_HEADERS, "") | (headers or {})
     options = [f"-arch={architecture}", "-std=c++17", "-lineinfo", "--ptxas-options=-v"]
     options += ["--no-cache"]  # a hit in the driver's cache comes without ptxas's report
+    options += ["-diag-suppress=177,550"]  # unused variables, of which every stub is full
     options += [f"-I{folder}" for folder in header_folders()]
     options += [f"--pre-include={name}" for name in ("prelude.cuh", *(headers or ()))]
     _, program = nvrtc.nvrtcCreateProgram(

@@ -11,7 +11,7 @@ __device__ const float4& four(const float& first) { return reinterpret_cast<cons
 // launch: grid=(cdiv(N, BN), cdiv(M, BM)), block=THREADS
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 gemm(const float* A, const float* B, float* C, int M, int N, int K) {
-    __shared__ __align__(16) float a_tile[BK][BM + 4];  // transposed; the padding spreads its stores over the banks
+    __shared__ __align__(16) float a_tile[BK][BM + 4];  // transposed, and padded
     __shared__ __align__(16) float b_tile[BK][BN];
 
     const int block_row = blockIdx.y * BM;

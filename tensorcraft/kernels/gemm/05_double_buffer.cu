@@ -17,31 +17,36 @@ gemm(const float* A, const float* B, float* C, int M, int N, int K) {
     const int block_col = blockIdx.x * BN;
     const int patch_m = threadIdx.x / ACROSS * 4;
     const int patch_n = threadIdx.x % ACROSS * 4;
+    __align__(16) float sums[TM][TN] = {};
+    float4 from_a, from_b;
+
+    // BEGIN SOLUTION: from your last stage, the four floats of each tile that this thread copies
     const int a_m = threadIdx.x / (BK / 4);
     const int a_k = threadIdx.x % (BK / 4) * 4;
     const int b_k = threadIdx.x / (BN / 4);
     const int b_n = threadIdx.x % (BN / 4) * 4;
-    __align__(16) float sums[TM][TN] = {};
-    float4 from_a, from_b;
+    // END SOLUTION
 
-    // Global memory to registers. Past the end of K it gives zeros.
     auto fetch = [&](int tile_k) {
         from_a = from_b = float4{};
+        // BEGIN SOLUTION: from your last stage, load from_a and from_b if they lie inside A and B
         if (block_row + a_m < M && tile_k + a_k < K) from_a = four(A[(block_row + a_m) * K + tile_k + a_k]);
         if (tile_k + b_k < K && block_col + b_n < N) from_b = four(B[(tile_k + b_k) * N + block_col + b_n]);
+        // END SOLUTION
     };
-    // Registers to one set of tiles. This is where a thread waits for its fetch to arrive.
     auto stash = [&](int set) {
+        // BEGIN SOLUTION: store from_a and from_b in a_tiles[set] and b_tiles[set]
         a_tiles[set][a_k + 0][a_m] = from_a.x;
         a_tiles[set][a_k + 1][a_m] = from_a.y;
         a_tiles[set][a_k + 2][a_m] = from_a.z;
         a_tiles[set][a_k + 3][a_m] = from_a.w;
         four(b_tiles[set][b_k][b_n]) = from_b;
+        // END SOLUTION
     };
-    // One set of tiles into the sums.
     auto multiply = [&](int set) {
         #pragma unroll
         for (int k = 0; k < BK; ++k) {
+            // BEGIN SOLUTION: add the outer product for this k, from a_tiles[set] and b_tiles[set]
             __align__(16) float a[TM], b[TN];
             four(a[0]) = four(a_tiles[set][k][patch_m]);
             four(a[4]) = four(a_tiles[set][k][patch_m + BM / 2]);
@@ -50,6 +55,7 @@ gemm(const float* A, const float* B, float* C, int M, int N, int K) {
             for (int i = 0; i < TM; ++i) {
                 for (int j = 0; j < TN; ++j) sums[i][j] += a[i] * b[j];
             }
+            // END SOLUTION
         }
     };
 
