@@ -94,5 +94,12 @@ def barriers_per_tile(limit: float, advice: str) -> Budget:
     return Budget("barriers per tile", limit, measure, advice, lambda counts: counts.barriers)
 
 
-def threads_per_sm(limit: float, advice: str) -> Budget:
-    return Budget("threads launched per SM", limit, lambda tally: tally.threads_per_sm, advice)
+def overlap(limit: float, advice: str) -> Budget:
+    def measure(tally: Tally) -> float:
+        return 100 * tally.total.overlapped_flops / max(1, tally.total.flops)
+
+    return Budget("percent of the arithmetic done while a load is on its way", limit, measure, advice, at_least=True)
+
+
+def threads_per_sm(limit: float, advice: str, at_least: bool = False) -> Budget:
+    return Budget("threads launched per SM", limit, lambda tally: tally.threads_per_sm, advice, at_least=at_least)

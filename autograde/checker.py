@@ -18,6 +18,7 @@ from tensorcraft.runtime.selection import choose
 from tensorcraft.runtime.worker import WorkerFault, shared_worker
 
 MAX_FINDINGS = 6
+_MOST_OF_A_KIND = 2
 _VALUE_FAULTS = {"wrong_value", "unwritten"}
 _MAX_PRINTED_LINES = 40
 
@@ -131,11 +132,12 @@ class _Check:
 
     def _distinct_faults(self) -> Iterator[Finding]:
         """Causes before their symptoms, and each once."""
-        seen = set()
+        seen: list[tuple[str, frozenset[int | None]]] = []
         found = [(finding, trial.case) for trial in self._trials for finding in trial.findings]
         for finding, case in sorted(found, key=lambda pair: pair[0].kind in _VALUE_FAULTS):
-            if (key := (finding.kind, frozenset((finding.line, finding.other_line)))) not in seen:
-                seen.add(key)
+            key = (finding.kind, frozenset((finding.line, finding.other_line)))
+            if key not in seen and sum(kind == finding.kind for kind, _ in seen) < _MOST_OF_A_KIND:
+                seen.append(key)
                 yield replace(finding, message=f"With {case}: {finding.message}")
 
     def _mark(self, part: str, status: Status, detail: str = "", credit: float | None = None) -> None:

@@ -33,11 +33,13 @@ class Comparison:
 
     def findings(self) -> Iterator[Finding]:
         stored = written(self.actual)
+        if not stored.all() and self.last_writer(self.name, int(stored.argmin())):
+            stored[...] = True  # the kernel read the poison, and stored it again
         if not stored.any():
             advice = "No thread stores a result. If the kernel has a store, check the condition around it."
             yield Finding("unwritten", None, f"Nothing is written to {self.name}.", advice)
         elif not stored.all():
-            advice = "Check that the grid rounds up, and that the index and the guard reach every element."
+            advice = "The grid, an index or a loop falls short. Does the grid round up, with x and y the right way?"
             yield Finding("unwritten", None, f"{self._extent(~stored)} never written.", advice)
         if (wrong := self.expected.misses(self.actual) & stored).any():
             yield self._wrong_value(wrong)
@@ -45,11 +47,11 @@ class Comparison:
     def _extent(self, chosen: Array) -> str:
         count = int(chosen.sum())
         spans = []
-        axes = {1: ("indices",), 2: ("rows", "columns")}.get(chosen.ndim, ())
-        for axis, word in enumerate(axes):
+        axes = {1: [("index", "indices")], 2: [("row", "rows"), ("column", "columns")]}.get(chosen.ndim, [])
+        for axis, (singular, plural) in enumerate(axes):
             hit = np.flatnonzero(chosen.any(axis=tuple(set(range(chosen.ndim)) - {axis})))
             if (hit[0], hit[-1]) != (0, chosen.shape[axis] - 1):
-                spans.append(f"{word} {hit[0]} to {hit[-1]}")
+                spans.append(f"{plural} {hit[0]} to {hit[-1]}" if len(hit) > 1 else f"{singular} {hit[0]}")
         where = f", all in {' and '.join(spans)}," if spans else ""
         return f"{count:,} of the {chosen.size:,} elements of {self.name}{where} {'is' if count == 1 else 'are'}"
 
@@ -70,6 +72,10 @@ class Comparison:
         values, tolerance = self.expected.values, self.expected.tolerance
         if not np.isfinite(self.actual[wrong]).all():
             return "NaN or infinity comes from garbage that was read, or from an overflow."
+        if not self.actual[wrong].any():
+            return "The wrong values are all zero."
+        if (self.actual[wrong] % 1 == 0).all() and abs(self.actual[wrong]).max() < 2**20:
+            return "The wrong values are all whole numbers. Is the sum an `int`?"
 
         def matches(index: tuple[int, ...], candidates: Array) -> Array:
             return abs(candidates - self.actual[index]) <= tolerance[index]
@@ -90,6 +96,4 @@ class Comparison:
         if len(witnesses) > 1 and all(matches(index, values).any() for index in witnesses):
             home = np.unravel_index(abs(values - self.actual[witnesses[0]]).argmin(), values.shape)
             return f"That value belongs at {self.name}{list(map(int, home))}: right results are in the wrong places."
-        if not self.actual[wrong].any():
-            return "The wrong values are all zero."
-        return "Check each index against its array's shape: row-major data is at `row * row_length + column`."
+        return "Check what each loop covers, and each index: row-major data is at `row * row_length + column`."

@@ -18,9 +18,11 @@ class Case:
     sizes: Sizes
     values: Values = "ordinary"
     gpu_only: bool = False  # too large to simulate
+    multiprocessors: int | None = None  # simulate a GPU of another size
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
+        sizes += f" on a GPU of {self.multiprocessors} SMs" * bool(self.multiprocessors)
         return sizes if self.values == "ordinary" else f"{sizes} and values that are {self.values}"
 
 

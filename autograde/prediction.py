@@ -40,19 +40,24 @@ class Prediction:
         return _evaluate(self.answer)
 
     def judge(self, text: str) -> Verdict:
-        expression = " ".join(line.partition("#")[0] for line in text.splitlines()).strip()
+        lines = (line.partition("#")[0] for line in text.splitlines() if not line.startswith(("import ", "from ")))
+        expression = " ".join(lines).strip()
         if not expression:
             return Verdict(False, "No prediction yet. Type a number, or arithmetic such as `4 * 32 / 8`.")
         try:
             value = _evaluate(expression)
         except arithmetic.BadExpression as error:
-            return Verdict(False, f"That cannot be read as a number: {error}.")
+            return Verdict(False, f"That cannot be read as a number: {error}. Leave out any unit.")
         shown = display.number(value)
-        # A count must be exact; a ratio may be rounded.
-        if math.isclose(value, self.value, rel_tol=0 if self.value.is_integer() else _TOLERANCE):
+        if _agrees(value, self.value):
             return Verdict(True, f"{shown} is right. {self.why}", value)
-        nudges = (nudge for slip, nudge in self.slips.items() if math.isclose(value, slip, rel_tol=_TOLERANCE))
+        nudges = (nudge for slip, nudge in self.slips.items() if _agrees(value, slip))
         return Verdict(False, f"Not {shown}. {next(nudges, 'Work through the question once more.')}", value)
+
+
+def _agrees(value: float, target: float) -> bool:
+    """A count must be exact; a ratio may be rounded."""
+    return math.isclose(value, target, rel_tol=0 if target % 1 == 0 else _TOLERANCE)
 
 
 def _evaluate(expression: str) -> float:

@@ -1,7 +1,7 @@
 """The parts of a check that run an answer. They are called in the worker process."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,10 @@ from tensorcraft.sim.memory import Buffer
 
 ANSWER, MODEL = "the answer", "the model answer"
 _CASE_BUDGET = 0.2  # of the simulator's default; a model answer needs under a twentieth of this
+_TOO_MUCH_WORK = (
+    "That is far more than this size needs. Do blocks repeat each other's elements, as when a loop steps by the "
+    "block's size and not the grid's?"
+)
 
 
 @dataclass
@@ -48,7 +52,8 @@ class _Problem:
     def simulate(self, pipeline: Pipeline, count: bool = False, sample: bool = False) -> list[Outcome]:
         buffers = {name: Buffer(name, array, read_only=True) for name, array in self.inputs.items()}
         outcomes: list[Outcome] = []
-        for launch in pipeline.launches(SIMULATOR, self.case.sizes, self.inputs | self.outputs):
+        device = replace(SIMULATOR, multiprocessors=self.case.multiprocessors or SIMULATOR.multiprocessors)
+        for launch in pipeline.launches(device, self.case.sizes, self.inputs | self.outputs):
             for name, array in self.outputs.items():  # an earlier kernel may have filled it
                 buffers[name] = Buffer(name, array, initialised=bool(outcomes and written(array).any()))
             last = launch.geometry.blocks - 1
@@ -89,6 +94,8 @@ def simulate_case(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -
     trial = _trial(case, outcomes)
     if trial.finished:
         trial.findings += problem.compare(outcomes[-1])
+    elif trial.findings[-1].kind == "timeout" and trial.findings[-1].line is None:
+        trial.findings[-1] = replace(trial.findings[-1], advice=_TOO_MUCH_WORK)
     return trial
 
 

@@ -30,6 +30,9 @@ class Kernel:
         resources = f"{kernel.registers} registers{spills}, {kernel.static_shared} bytes of shared memory"
         return f"{self.name}({signature})\n  {resources}; runs on the {device}"
 
+    def __call__(self, *arguments: Any) -> None:
+        raise TypeError(f"A kernel is not called, but launched: {self.name}.launch(grid, block, ...)")
+
     def launch(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0) -> None:
         """Run the kernel, changing the arrays in place. A fault raises `KernelError`.
 

@@ -149,6 +149,16 @@ MISTAKES = {
         "N=4096",
         0,
     ),
+    "stride of one block": ("add.strided", ("gridDim.x * blockDim.x", "blockDim.x"), "timeout", "block's size", 2),
+    "stride of one GPU": ("add.strided", ("gridDim.x * blockDim.x", "8 * 132 * 256"), "unwritten", "3 SMs", 3.5),
+    "one block": ("add.strided", ("8 * SMS", "8"), "technique", "idle", 5),
+    "whole-number sum": ("gemm.naive", ("float sum", "int sum"), "wrong_value", "`int`", 0),
+    "never swapping": ("gemm.double_buffer", (", set ^= 1", ""), "wrong_value", "in every round", 0),
+    "not fetching ahead": (
+        "gemm.double_buffer",
+        ("multiply(set);\n        stash(set ^ 1);", "stash(set ^ 1);\n        multiply(set);"),
+        *("technique", "before you multiply", 5),
+    ),
     "stash into the set in use": (
         "gemm.double_buffer",
         ("stash(set ^ 1)", "stash(set)"),
@@ -165,6 +175,7 @@ def test_a_mistake_loses_marks_and_the_message_leads_to_it(mistake, simulator_on
     _, report = variation(name, *edit)
     assert (report.passed, report.findings[0].kind, report.score) == (False, kind, score)
     assert words in str(report.findings[0])
+    assert "unwritten" not in kinds(report) - {kind}
 
 
 VARIATIONS = {

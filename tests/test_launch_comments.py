@@ -20,6 +20,8 @@ def geometry(comment, kernel="__global__ void k(int n) {}"):
     ("text", "expected"),
     [
         ("grid=(cdiv(n, 32), 2), block=(32, 8), shared=0", ((4, 2, 1), (32, 8, 1), 0)),
+        ("grid=n // 50, block=256  // 8", ((2, 1, 1), (256, 1, 1), 0)),
+        ("grid=n // TILE, block=256 // 8 warps", ((6, 1, 1), (256, 1, 1), 0)),
         ("grid=(n,), block=(256,)", ((100, 1, 1), (256, 1, 1), 0)),
         ("block=AREA, grid=(n + WIDE - 1) / WIDE", ((2, 1, 1), (256, 1, 1), 0)),
         (
@@ -39,6 +41,7 @@ def test_arithmetic(text, expected):
         "1, 32",
         "grid=1, block=32, stream=0",
         "grid=(1, block=32",
+        "grid=ceil(n / 32), block=32",
         "grid=1.5, block=32",
         "grid=HALF, block=32",
         "grid=UNKNOWN, block=32",

@@ -52,6 +52,7 @@ def test_a_prediction_takes_its_answer_and_nudges_its_slips(name):
     [
         ("# two tiles\n1 / 4  # bytes\n", True, "right"),
         ("2 × 4 ÷ 32", True, "right"),
+        ("import math\nmath.ceil(0.5) / 4", True, "right"),
         ("0.251", True, "right"),
         ("0.3", False, "Not 0.3"),
         ("# YOUR ANSWER HERE", False, "No prediction yet"),

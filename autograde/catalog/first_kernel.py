@@ -11,6 +11,7 @@ _ADD_CASES = (
     Case("edges", {"n": 1}),
     Case("edges", {"n": 777}, "huge and tiny"),
     Case("edges", {"n": 600_001}),  # more than the largest grid that the budget allows
+    Case("edges", {"n": 50_001}, multiprocessors=3),
     Case("edges", {"n": 5_000_003}, gpu_only=True),
 )
 _BIAS_CASES = (
@@ -30,7 +31,8 @@ EXERCISES = (
         CHAPTER,
         _ADD_CASES,
         budgets=(
-            budgets.threads_per_sm(4096, "Size the grid by `SMS`, not by `n`, and let each thread loop."),
+            budgets.threads_per_sm(4096, "Launch a few blocks for each SM, whatever `n` is, and let each thread loop."),
+            budgets.threads_per_sm(128, "Most SMs would be idle. Launch a multiple of `SMS` blocks.", at_least=True),
             budgets.traffic_per_output(
                 16,
                 "The lanes of a warp are far apart in memory. Give neighbouring threads neighbouring elements, "

@@ -18,6 +18,13 @@ def _partial_sums(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     for k in range(1, len(terms)):
         found[f"the sum over k < {k} only: the rest of K is missing"] = sums[k - 1]
         found[f"the sum over k ≥ {k} only: the start of K is missing or overwritten"] = sums[-1] - sums[k - 1]
+    for step in (step for step in (4, 8, 16, 32) if step < len(terms)):
+        first, rounds = sums[step - 1], -(-len(terms) // step)
+        found[f"the first {step} terms, taken in every round: the later tiles never get multiplied"] = rounds * first
+        last = sums[-1] - sums[(rounds - 1) * step - 1]
+        found[f"a sum with the first tile of {step} twice and the last missing: one round behind"] = (
+            sums[-1] + first - last
+        )
     return found
 
 
@@ -44,7 +51,7 @@ _COALESCED = budgets.traffic_per_multiply_add(
 )
 _REUSED = budgets.traffic_per_multiply_add(
     0.6,
-    "A block should load each element of A and B once, with neighbouring lanes on neighbouring addresses, and "
+    "A block should load each element of A and B once, with `threadIdx.x` running along a row, and "
     "then read it from shared memory. Tiles smaller than 16 × 16 do not save enough.",
 )
 _IN_REGISTERS = budgets.reads_per_multiply_add(
@@ -54,9 +61,12 @@ _IN_REGISTERS = budgets.reads_per_multiply_add(
 _WIDE = budgets.bytes_per_global_load(
     12, "Load both A and B as `float4`, through one pointer or reference to that type."
 )
-_OVERLAPPED = budgets.barriers_per_tile(
+_ONE_BARRIER = budgets.barriers_per_tile(
     1.25,
     "Store the next tile into the other set of buffers. Then only one barrier is needed, after the store.",
+)
+_AHEAD = budgets.overlap(
+    50, "Fetch the next tile before you multiply this one, and store it in shared memory only afterwards."
 )
 
 EXERCISES = (
@@ -64,7 +74,7 @@ EXERCISES = (
     _stage("tiled", _REUSED),
     _stage("register", _REUSED, _IN_REGISTERS),
     _stage("vectorized", _REUSED, _IN_REGISTERS, _WIDE),
-    _stage("double_buffer", _REUSED, _IN_REGISTERS, _WIDE, _OVERLAPPED),
+    _stage("double_buffer", _REUSED, _IN_REGISTERS, _WIDE, _ONE_BARRIER, _AHEAD),
 )
 
 PREDICTIONS = (

@@ -77,10 +77,10 @@ def gemm(
 
 def _checked_shape(a: Any, b: Any, **others: Any) -> tuple[int, int]:
     for name, matrix in (("a", a), ("b", b)):
-        if matrix.ndim != 2 or max(matrix.shape) > MAX_EXTENT:
-            raise ValueError(
-                f"{name} must be a matrix of at most {MAX_EXTENT} rows and columns; its shape is {matrix.shape}"
-            )
+        if matrix.ndim != 2:
+            raise ValueError(f"{name} must be a matrix, but its shape is {matrix.shape}")
+        if max(matrix.shape) > MAX_EXTENT:
+            raise ValueError(f"{name} has more than {MAX_EXTENT} rows or columns")
     if a.dtype not in (np.float32, np.float16):
         raise TypeError(f"a must be float32 or float16, not {a.dtype}: convert it yourself if that is precise enough")
     if a.shape[1] != b.shape[0]:

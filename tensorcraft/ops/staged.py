@@ -21,8 +21,9 @@ def run_stage(backend: Backend, operator: Operator, stage: str, sizes: Sizes, ar
 def trace_on_random_inputs(operator: Operator, stage: str, sizes: Sizes) -> Trace:
     if set(sizes) != set(operator.sizes) or min(sizes.values()) < 1:
         raise ValueError(f"{operator.name} needs the positive sizes {', '.join(operator.sizes)}")
-    sizes = operator.rounded_up(stage, sizes)
+    if operator.rounded_up(stage, sizes) != sizes:
+        raise ValueError(f"stage {stage!r} needs sizes that are multiples of {operator.multiples[stage]}")
     arrays = {name: np.empty(operator.shapes(sizes)[name], np.float32) for name in operator.outputs}
     arrays |= operator.make_inputs(sizes, np.random.default_rng(0))
     (launch,) = stage_pipeline(operator, stage, SIMULATOR).launches(SIMULATOR, sizes, arrays)
-    return Trace(operator.stage_path(stage).read_text(encoding="utf-8"), launch)
+    return Trace("", launch)  # the source is the answer to an exercise, so it is not quoted

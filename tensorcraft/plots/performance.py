@@ -36,7 +36,7 @@ def ladder(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] | N
     picture = Picture(f"the speed of each stage of {operator}", 9, 1.5 + 0.36 * len(rows))
     (axes,) = picture.axes
     fractions, last = [row.fraction for row in rows.values()], list(rows.values())[-1]
-    bars = axes.barh(list(rows), fractions, 0.6, color=BLUE, label=f"the library's kernel, {recorded}")
+    bars = axes.barh(list(rows), fractions, 0.6, color=BLUE, label=f"the model answer, {recorded}")
     axes.bar_label(bars, [f"{display.number(row.rate)} {row.unit}" for row in rows.values()], padding=12, fontsize=9)
     measured = {stage: own.fraction for stage, own in (mine or {}).items() if own.fraction and stage in rows}
     if measured:
@@ -71,14 +71,15 @@ def roofline(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] |
     picture = Picture(f"the stages of {operator} on the roofline", 9, 3.6)
     (axes,) = picture.axes
     last = list(rows.values())[-1]
-    top, bandwidth = last.rate / last.fraction, last.case.bytes / last.copy_seconds / 1e12
+    first = next(iter(rows.values()))  # so that the roofs stay put as stages are added
+    top, bandwidth = first.rate / first.fraction, first.case.bytes / first.copy_seconds / 1e12
     across = np.array([0.05, top / bandwidth, 300])
     axes.loglog(across, np.minimum(bandwidth * across, top), color=GREY)
     axes.text(290, top * 1.05, f"{last.peer}: {top:.1f} TFLOP/s", ha="right", color=GREY, fontsize=9)
-    axes.text(1.3, bandwidth * 1.2, f"device memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9)
+    axes.text(1.3, bandwidth * 1.2, f"global memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9)
     for number, (stage, row) in enumerate(rows.items()):
         point = _intensity(operator, stage), row.rate
-        axes.scatter(*point, 35, BLUE, zorder=3, label=None if number else f"the library's kernels, {recorded}")
+        axes.scatter(*point, 35, BLUE, zorder=3, label=None if number else f"the model answers, {recorded}")
         offset, side = (9, "left") if number % 2 == 0 else (-9, "right")  # the last stages lie close together
         axes.annotate(stage, point, (offset, -1), textcoords="offset points", ha=side, va="center", fontsize=8)
     own = (mine or {}).get(list(rows)[-1])

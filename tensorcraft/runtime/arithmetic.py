@@ -1,6 +1,7 @@
 """Evaluate arithmetic that a learner typed, without `eval` and within small bounds."""
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Mapping
 from fractions import Fraction
@@ -26,6 +27,7 @@ _FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {
     "min": min,
     "max": max,
 }
+_ROUNDINGS: dict[str, Callable[[Fraction], int]] = {"ceil": math.ceil, "floor": math.floor}
 _SIZES = {
     "char": 1,
     "half": 2,
@@ -48,13 +50,14 @@ def parse(text: str) -> ast.expr:
         raise BadExpression(f"it is longer than {MAX_CHARACTERS} characters")
     try:
         return ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise BadExpression(str(getattr(error, "msg", error))) from None
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        balanced = text.count("(") == text.count(")")
+        raise BadExpression("it is not plain arithmetic" if balanced else "its brackets do not match") from None
 
 
 def names_in(node: ast.AST) -> set[str]:
     names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-    return names - {*_FUNCTIONS, *_SIZES, "sizeof", "dim3"}
+    return names - {*_FUNCTIONS, *_ROUNDINGS, *_SIZES, "sizeof", "dim3"}
 
 
 def evaluate(node: ast.expr, names: Mapping[str, int], *, integers: bool) -> Fraction:
@@ -80,6 +83,10 @@ def evaluate(node: ast.expr, names: Mapping[str, int], *, integers: bool) -> Fra
                 result = _SIZES[name]
             case ast.Call(ast.Name(name), [first, second], []) if name in _FUNCTIONS:
                 result = _FUNCTIONS[name](value_of(first), value_of(second))
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [operand], []) if name in _ROUNDINGS:
+                if integers:
+                    raise BadExpression("division here is in integers, so round up with `cdiv(n, d)`")
+                result = _ROUNDINGS[name](value_of(operand))
             case _:
                 allowed = "integers" if integers else "numbers"
                 raise BadExpression(f"`{ast.unparse(node)}` is not made of {allowed}, + - * / % **, cdiv, min and max")

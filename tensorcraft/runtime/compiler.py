@@ -123,10 +123,16 @@ def compile_kernels(source: str, names: Sequence[str], architecture: str, consta
             raise UndefinedName(Finding("compile", None, reason))
         refused = {number for number, text in enumerate(disarmed.split("\n"), 1) if includes.MARKER in text}
         raise KernelError(diagnostics.errors(output.log, source, refused))
+    kernels = {name: _kernel(name, _numbers(output.lowered[signatures[name]]), source, output) for name in names}
+    spills = [
+        Finding("compile", kernel.line, f"Registers run out: each thread spills {kernel.spilled} bytes to slow memory.")
+        for kernel in kernels.values()
+        if kernel.spilled
+    ]
     return Compiled(
-        {name: _kernel(name, _numbers(output.lowered[signatures[name]]), source, output) for name in names},
+        kernels,
         {name: _numbers(output.lowered[expression])[0] for name, expression in values.items()},
-        diagnostics.warnings(output.log),
+        diagnostics.warnings(output.log) + spills,
     )
 
 

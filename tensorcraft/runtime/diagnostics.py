@@ -17,8 +17,10 @@ _ADVICE = {
     'expected a ";"': "The semicolon is usually missing at the end of the line before.",
     '"__half" is undefined': "Add `#include <cuda_fp16.h>`.",
     '"half" is undefined': "Add `#include <cuda_fp16.h>`.",
+    '"SMS" is undefined': "`SMS` exists only in the launch comment. In the kernel, the grid's size is `gridDim.x`.",
+    "must have pointer-to-object type": "A matrix is a flat pointer: write `x[row * cols + col]`, not `x[row][col]`.",
     '"cdiv" is undefined': "`cdiv` exists only in the launch comment. In the kernel, write `(n + d - 1) / d`.",
-    "considered a host function": "Mark a helper function `__device__`. Host code has no place here.",
+    "considered a host function": "Mark a kernel `__global__` and a helper `__device__`. Leave out host code.",
     "must have a constant value": "An array's size must be known when compiling: use a `constexpr int`.",
     "too much shared data": "Declared shared arrays may total 48 KB. For more, use `extern __shared__` and `shared=`.",
 }

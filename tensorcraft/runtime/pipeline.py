@@ -1,6 +1,7 @@
 """Source text that says how to launch itself: kernels with `// launch:` comments, run in the order written."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,9 @@ from tensorcraft.runtime.declarations import kernel_declarations, launch_comment
 from tensorcraft.runtime.devices import Device, checked_geometry
 
 MAX_KERNELS = 8
-_FORM = "Its form is `// launch: grid=(cdiv(N, 32), cdiv(M, 32)), block=(32, 32)`, with `shared=bytes` if needed."
+_FORM = "Its form is `// launch: grid=(blocks along x, along y), block=(threads along x, along y)`, in integers."
+# `//` divides, unless two spaces come before it, or two words after it.
+_REMARK = re.compile(r";|/\*|#|\s\s//|//\s*\w+\s+\w")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class LaunchLine:
     @classmethod
     def parse(cls, line: int, text: str) -> "LaunchLine":
         try:
-            call = arithmetic.parse(f"launch({text.rstrip(';')})")
+            call = arithmetic.parse(f"launch({_REMARK.split(text)[0]})")
         except arithmetic.BadExpression as error:
             raise _unreadable(line, str(error)) from None
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.args:
@@ -85,7 +88,7 @@ def compile_pipeline(source: str, sizes: Collection[str], architecture: str) -> 
     try:
         compiled = compile_kernels(source, list(lines), architecture, constants)
     except UndefinedName as error:
-        advice = f"A launch comment may use {', '.join(sizes)}, SMS, and constants declared outside the kernel."
+        advice = f"A launch comment may use {', '.join(sizes)}, SMS, `cdiv`, and constants declared outside the kernel."
         first_line = next(iter(lines.values())).line
         raise KernelError(replace(error.findings[0], kind="launch", line=first_line, advice=advice)) from None
     steps = [(compiled.kernels[name], line) for name, line in lines.items()]

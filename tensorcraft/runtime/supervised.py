@@ -20,6 +20,7 @@ from tensorcraft.sim.values import Array
 
 GPU_SECONDS = 10
 MAX_PRINTED_BYTES = 100_000
+_NOT_READY = 600  # cudaErrorNotReady
 _GUARD_BYTES = 1 << 16
 _GUARD_FILL = 0xFF  # NaN in every float format, so that a stray read shows too
 _FAULTS: dict[str, Finding] = {
@@ -57,13 +58,15 @@ class Guarded:
 
 def wait() -> None:
     """Wait for the current stream. Only the end of the process stops a kernel that runs on."""
-    stream = gpu_backend(0).xp.cuda.get_current_stream()
+    cuda = gpu_backend(0).xp.cuda
+    stream = cuda.get_current_stream()
     started = time.monotonic()
-    while not stream.done:
+    while cuda.runtime.streamQuery(stream.ptr) == _NOT_READY:  # `stream.done` stays false after a fault
         if (elapsed := time.monotonic() - started) > GPU_SECONDS:
             message = f"The kernel was still running on the GPU after {GPU_SECONDS} s, and was stopped."
             raise GpuFault(Finding("timeout", None, message, "Look for a loop that never reaches its bound."))
         time.sleep(elapsed / 20)
+    stream.synchronize()
 
 
 @contextmanager

@@ -33,7 +33,7 @@ COMPILE_BYTES = 2 * 2**30
 _START = [
     "-P",
     "-c",
-    "import sys; sys.path.append(sys.argv[1]); import tensorcraft.runtime.worker as w; w.serve()",
+    "import sys; sys.path[:0] = {sys.argv[1]} - {*sys.path}; import tensorcraft.runtime.worker as w; w.serve()",
 ]
 
 

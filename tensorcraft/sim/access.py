@@ -153,11 +153,15 @@ def _report_race(state: State, access: Access, race: Race | None, verb: str) -> 
         f"{'writes' if race.other_wrote else 'reads'} on line {race.other_line}, and nothing orders the two."
     )
     if race.other_wrote and verb == "writes":
-        advice = "Give each element one writer, or use an atomic operation."
+        advice = (
+            "Two threads reach the same index: check the guards and the row length. A shared total needs an atomic."
+        )
     elif race.other_block >= 0:
         advice = "Blocks run in any order, and `__syncthreads()` cannot make one wait for another."
     elif race.other_wrote:
         advice = "A `__syncthreads()` must stand between writing the data and reading it."
     else:
-        advice = "A `__syncthreads()` must keep fast threads from overwriting data that slow ones still read."
+        advice = (
+            "Fast threads overwrite what slow ones still read. Put a `__syncthreads()` between, or use another buffer."
+        )
     state.report(Finding("race", access.line, message, advice, race.other_line))

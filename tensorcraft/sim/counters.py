@@ -35,6 +35,7 @@ class Counts:
         self.shared_loads, self.shared_stores = Traffic(), Traffic()
         self.instructions = 0  # per warp
         self.flops = 0
+        self.overlapped_flops = 0  # between a global load and the next store to shared memory
         self.barriers = 0  # per block
         self.divergent_branches = 0  # per warp
         self.tiles = 0  # see Counters.barrier
@@ -78,6 +79,7 @@ class Counters:
     def start_batch(self, blocks: int) -> None:
         self._batches += 1
         self._phase = 0
+        self._loading = np.zeros(blocks, bool)
         self._busy = np.zeros((2, blocks), bool)  # in this phase: stored to shared memory; did arithmetic
         self._busy_phases = np.zeros((2, blocks), np.int64)
 
@@ -88,8 +90,9 @@ class Counters:
         for line, instructions, flops in work:
             self.lines[line].instructions += instructions * lanes.warps
             self.lines[line].flops += flops * lanes.count
-        if any(flops for _, _, flops in work):
+        if total := sum(flops for _, _, flops in work):
             self._busy[1] |= lanes.blocks
+            self.lines[0].overlapped_flops += total * int(np.count_nonzero(lanes.mask[self._loading]))
 
     def branch(self, line: int, taken: Lanes, not_taken: Lanes) -> None:
         split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
@@ -115,10 +118,12 @@ class Counters:
         by_warp = access.lanes.spread(addresses, fill=-1).reshape(-1, WARP)
         if space == "global":
             traffic.sectors += int(np.count_nonzero(_distinct(by_warp // SECTOR)[1]))
+            self._loading |= access.lanes.blocks & (not is_store)
         else:
             traffic.conflicts += self._conflicts(by_warp, access.width)
             if is_store:
                 self._busy[0] |= access.lanes.blocks
+                self._loading &= ~access.lanes.blocks
         if self._batches == 1 and self._logged_lanes < _MAX_LOGGED_LANES:
             self._log(access, addresses, is_store)
 

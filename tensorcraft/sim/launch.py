@@ -99,7 +99,7 @@ def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
                 raise state.halt(_too_large(state.geometry)) from None
             line, rounds = error.loop
             message = f"This loop was still running after {rounds:,} rounds, when the simulator's budget ran out."
-            advice = "If it is meant to end sooner, check that its variable moves toward the bound in every round."
+            advice = "Either its variable never reaches the bound, or each thread does work meant for many."
             raise state.halt(Finding("timeout", line, message, advice)) from None
         if state.counters:
             state.counters.finish_batch()

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import pairwise
 from operator import or_
 
 import numpy as np
@@ -41,13 +42,20 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """Steps that are counted together. A new stretch begins wherever a load may set out or land."""
+
+    steps: list[Step]
+    work: list[tuple[int, int, int]]  # line, instructions, floating-point operations
+
+
+@dataclass(frozen=True)
 class Block:
     gate: collectives.Gate | None
-    steps: list[Step]
+    stretches: list[Stretch]
     exit: Exit | None
     following: int | None
     weight: int
-    work: list[tuple[int, int, int]]  # line, instructions, floating-point operations
 
 
 class Program:
@@ -75,19 +83,29 @@ class Program:
 
     def _block(self, block: flow.BasicBlock) -> Block:
         code = block.body + ([block.terminator] if block.terminator else [])
+        starts = [0] + [
+            place
+            for place, instruction in enumerate(code)
+            if place
+            and instruction.name in ("ld", "st", "cp")
+            and instruction.opcode.split(".")[:2] != ["ld", "shared"]
+        ]
+        gated = block.body and block.body[0].name in flow.COLLECTIVES and block.body[0].guard is None
+        return Block(
+            gate=collectives.gate(block.body[0], self._operands) if gated else None,
+            stretches=[self._stretch(code[start:end], block) for start, end in pairwise([*starts, len(code)])],
+            exit=self._exit(block.terminator, block) if block.terminator else None,
+            following=block.following.rank if block.following else None,
+            weight=4 + sum(_WEIGHTS.get(instruction.name, 1) for instruction in code),
+        )
+
+    def _stretch(self, code: list[Instruction], block: flow.BasicBlock) -> Stretch:
         lines, flops = Counter[int](), Counter[int]()
         for instruction in code:
             lines[instruction.line] += 1
             flops[instruction.line] += floats.flops(instruction)
-        gated = block.body and block.body[0].name in flow.COLLECTIVES and block.body[0].guard is None
-        return Block(
-            gate=collectives.gate(block.body[0], self._operands) if gated else None,
-            steps=[_decode(instruction, self._operands) for instruction in block.body],
-            exit=self._exit(block.terminator, block) if block.terminator else None,
-            following=block.following.rank if block.following else None,
-            weight=4 + sum(_WEIGHTS.get(instruction.name, 1) for instruction in code),
-            work=[(line, count, flops[line]) for line, count in lines.items()],
-        )
+        steps = [_decode(instruction, self._operands) for instruction in code if instruction is not block.terminator]
+        return Stretch(steps, [(line, count, flops[line]) for line, count in lines.items()])
 
     def _exit(self, terminator: Instruction, block: flow.BasicBlock) -> Exit:
         return Exit(

@@ -42,10 +42,11 @@ class Scheduler:
         state = self._state
         state.lanes = lanes
         state.spent += block.weight * (lanes.mask.size + _COST_OF_A_STEP)
-        for step in block.steps:
-            step(state)
-        if state.counters:
-            state.counters.executed(block.work, lanes)
+        for stretch in block.stretches:
+            for step in stretch.steps:
+                step(state)
+            if state.counters:
+                state.counters.executed(stretch.work, lanes)
         if block.exit is None:
             self._send(rank, block.following, lanes, 0)
             return

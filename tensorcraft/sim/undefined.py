@@ -17,7 +17,7 @@ _ADVICE = {
     "register": "C++ does not zero a variable: write `float sum = 0.0f;`, and set it on every path.",
     "shared": "Shared memory starts as garbage. Every element that is used must be written first, also at "
     "the edges: store 0 there, and do not let those threads return early.",
-    "local": "C++ does not zero an array: write `float sums[4] = {};`.",
+    "local": "C++ does not zero an array: write `float sums[4] = {};`. If others fill it, make it `__shared__`.",
     "global": "An output starts as garbage. Add up in a variable and store it once, instead of `+=` on memory.",
     "shuffle": "A shuffle can read only from a lane that exists and takes part in it.",
 }

@@ -19,15 +19,15 @@ gemm(const float* A, const float* B, float* C, int M, int N, int K) {
 
     for (int tile_k = 0; tile_k < K; tile_k += BK) {
         // BEGIN SOLUTION: copy both tiles, several elements a thread, with zeros past the edges
-        for (int first = 0; first < BM * BK; first += THREADS) {
-            const int m = (first + threadIdx.x) / BK;
-            const int k = (first + threadIdx.x) % BK;
+        for (int element = threadIdx.x; element < BM * BK; element += THREADS) {
+            const int m = element / BK;
+            const int k = element % BK;
             const bool inside = block_row + m < M && tile_k + k < K;
             a_tile[m][k] = inside ? A[(block_row + m) * K + tile_k + k] : 0.0f;
         }
-        for (int first = 0; first < BK * BN; first += THREADS) {
-            const int k = (first + threadIdx.x) / BN;
-            const int n = (first + threadIdx.x) % BN;
+        for (int element = threadIdx.x; element < BK * BN; element += THREADS) {
+            const int k = element / BN;
+            const int n = element % BN;
             const bool inside = tile_k + k < K && block_col + n < N;
             b_tile[k][n] = inside ? B[(tile_k + k) * N + block_col + n] : 0.0f;
         }
