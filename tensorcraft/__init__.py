@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from tensorcraft.magics import load_ipython_extension
     from tensorcraft.ops import stages, trace_stage
     from tensorcraft.ops.gemm import gemm
+    from tensorcraft.runtime.tensor_maps import TensorMap
     from tensorcraft.sim.launch import simulation_budget
 
 __all__ = [
     "Kernel",
     "KernelError",
+    "TensorMap",
     "gemm",
     "load_ipython_extension",
     "simulation_budget",
@@ -25,6 +27,7 @@ __all__ = [
 _HOMES = {
     "Kernel": "kernel",
     "KernelError": "findings",
+    "TensorMap": "runtime.tensor_maps",
     "gemm": "ops.gemm",
     "load_ipython_extension": "magics",
     "simulation_budget": "sim.launch",

@@ -10,6 +10,7 @@ from tensorcraft.runtime.devices import SIMULATOR, Device, Extents, checked_geom
 from tensorcraft.runtime.interop import Call, library_of, to_host
 from tensorcraft.runtime.selection import choose
 from tensorcraft.runtime.simulated import SimulatedBackend
+from tensorcraft.runtime.tensor_maps import TensorMap, array_in, with_array
 from tensorcraft.runtime.worker import shared_worker
 from tensorcraft.trace import Trace
 
@@ -41,10 +42,19 @@ class Kernel:
         """
         device = choose().device
         parameters = self._for(device).parameters
-        pointers = {p.name: given for p, given in zip(parameters, arguments, strict=False) if p.is_pointer}
-        if any(library_of(array) in ("CuPy", "PyTorch") for array in pointers.values()):
-            with Call(pointers) as call:
-                views = [call.to_backend(a) if library_of(a) == call.library else a for a in arguments]
+        arrays = {
+            parameter.name: array_in(argument)
+            for parameter, argument in zip(parameters, arguments, strict=False)
+            if parameter.is_pointer or isinstance(argument, TensorMap)
+        }
+        if any(library_of(array) in ("CuPy", "PyTorch") for array in arrays.values()):
+            with Call(arrays) as call:
+                views = [
+                    with_array(given, call.to_backend(array_in(given)))
+                    if library_of(array_in(given)) == call.library
+                    else given
+                    for given in arguments
+                ]
                 call.backend.run(self._checked(call.backend.device, grid, block, views, shared))
         elif device.backend == "sim":
             SimulatedBackend().run(self._checked(device, grid, block, arguments, shared))
@@ -52,7 +62,7 @@ class Kernel:
             launch = self._checked(device, grid, block, arguments, shared)
             written, printed = shared_worker().call(supervised.run_host_arrays, launch)
             for place, array in written.items():
-                arguments[place][...] = array
+                array_in(arguments[place])[...] = array
             print(printed, end="")
 
     def trace(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0) -> Trace:

@@ -11,7 +11,7 @@ from tensorcraft.runtime.backend import Backend, Launch
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.devices import Device
 from tensorcraft.runtime.library import library_kernel
-from tensorcraft.runtime.tensor_maps import tensor_map
+from tensorcraft.runtime.tensor_maps import TensorMap
 from tensorcraft.sim.lanes import Geometry
 
 
@@ -93,8 +93,8 @@ def run(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, tiling: 
     blocks, operands = tiling.blocks(m, n), [a, b]
     if tiling.file == "hopper":
         blocks = min(blocks, device.multiprocessors // tiling.cluster * tiling.cluster)
-        operands = [tensor_map(a, tiling.parameters[0], 64), tensor_map(b, 64, 64)]
-        operands.append(tensor_map(out, 16, 64) if aligned_out else operands[0])
+        operands = [TensorMap(a, (tiling.parameters[0], 64), 128), TensorMap(b, (64, 64), 128)]
+        operands.append(TensorMap(out, (16, 64), 128) if aligned_out else operands[0])
     addends = [None if array is None else backend.xp.ascontiguousarray(array) for array in (epilogue.c, epilogue.bias)]
     scalars = [np.float32(epilogue.alpha), np.float32(epilogue.beta), np.int32(m), np.int32(n), np.int32(k)]
     backend.run(Launch(kernel, Geometry((blocks, 1, 1), (threads, 1, 1), shared), [*operands, out, *addends, *scalars]))

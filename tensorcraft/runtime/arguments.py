@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcraft.runtime import tensor_maps
 from tensorcraft.runtime.compiler import CompiledKernel, Parameter
 
 
@@ -45,6 +46,9 @@ def _array(parameter: Parameter, argument: Any) -> Any:
 
 def _scalar(parameter: Parameter, argument: Any) -> Any:
     dtype = parameter.dtype
+    if isinstance(argument, tensor_maps.TensorMap) and parameter.size == tensor_maps.SIZE:
+        argument.check()
+        return argument
     if dtype is None:
         if not isinstance(argument, np.ndarray | np.generic) or argument.nbytes != parameter.size:
             raise TypeError(f"`{parameter}` needs a NumPy value of {parameter.size} bytes")

@@ -37,7 +37,7 @@ class Device:
         return architecture(self.capability)
 
     def has(self, feature: str) -> bool:
-        return self.backend == "gpu" and self.capability in FEATURES[feature]
+        return self.capability in FEATURES[feature]
 
     def __str__(self) -> str:
         return self.name

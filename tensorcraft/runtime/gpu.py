@@ -9,6 +9,7 @@ import numpy as np
 from tensorcraft.runtime.backend import Launch
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.devices import Device
+from tensorcraft.runtime.tensor_maps import TensorMap
 
 
 class GpuBackend:
@@ -30,7 +31,7 @@ class GpuBackend:
     def run(self, launch: Launch) -> None:
         """Enqueue on CuPy's current stream."""
         geometry = launch.geometry
-        arguments = tuple(np.uint64(0) if argument is None else argument for argument in launch.arguments)
+        arguments = tuple(map(_for_cupy, launch.arguments))
         self._function(launch.kernel)(geometry.grid, geometry.block, arguments, shared_mem=geometry.shared)
 
     def _function(self, kernel: CompiledKernel) -> Any:
@@ -43,3 +44,9 @@ class GpuBackend:
                 function.max_dynamic_shared_size_bytes = self.device.shared_per_block - function.shared_size_bytes
             self._loaded[key] = function
         return self._loaded[key]
+
+
+def _for_cupy(argument: Any) -> Any:
+    if argument is None:
+        return np.uint64(0)
+    return argument.encode() if isinstance(argument, TensorMap) else argument

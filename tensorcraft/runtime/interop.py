@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorcraft.runtime.backend import Backend
 from tensorcraft.runtime.selection import BackendError, choose, current_backend, gpu_backend
+from tensorcraft.runtime.tensor_maps import TensorMap, with_array
 
 Library = Literal["NumPy", "CuPy", "PyTorch"]
 
@@ -87,6 +88,8 @@ class Call(ExitStack):
 
 def to_host(value: Any) -> Any:
     """A NumPy copy of an array on a GPU; anything else as it is."""
+    if isinstance(value, TensorMap):
+        return with_array(value, to_host(value.array))
     if library_of(value) == "PyTorch":
         return value.detach().cpu().numpy()
     return value.get() if library_of(value) == "CuPy" else value

@@ -9,8 +9,10 @@ from tensorcraft.findings import KernelError
 from tensorcraft.runtime.backend import Launch
 from tensorcraft.runtime.compiler import Parameter
 from tensorcraft.runtime.devices import SIMULATOR
+from tensorcraft.runtime.tensor_maps import TensorMap
 from tensorcraft.sim.launch import Outcome, simulate
 from tensorcraft.sim.memory import Buffer
+from tensorcraft.sim.tensor_maps import TiledBuffer
 
 
 class SimulatedBackend:
@@ -33,7 +35,10 @@ def simulate_launch(
 ) -> Outcome:
     """`buffers` says more about arrays than their parameters do: which are inputs, and which hold garbage."""
 
-    def bind(parameter: Parameter, argument: Any) -> Buffer | bytes:
+    def bind(parameter: Parameter, argument: Any) -> Buffer | TiledBuffer | bytes:
+        if isinstance(argument, TensorMap):
+            buffer = (buffers or {}).get(parameter.name) or Buffer(parameter.name, argument.array)
+            return TiledBuffer(buffer, argument.tile, argument.swizzle)
         if argument is None:
             return bytes(parameter.size)
         if not parameter.is_pointer:

@@ -15,6 +15,7 @@ from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime.backend import Launch
 from tensorcraft.runtime.exclusive import exclusive_use
 from tensorcraft.runtime.selection import gpu_backend
+from tensorcraft.runtime.tensor_maps import TensorMap, array_in, with_array
 from tensorcraft.runtime.worker import GpuFault
 from tensorcraft.sim.values import Array
 
@@ -86,12 +87,14 @@ def run_host_arrays(launch: Launch) -> tuple[dict[int, Array], str]:
     backend = gpu_backend(0)
     with exclusive_use(backend), faults_as_findings(), tempfile.TemporaryFile() as printed:
         copies: dict[int, Guarded] = {}
-        arguments = list(launch.arguments)
+        arguments, writable = list(launch.arguments), []
         for place, (parameter, argument) in enumerate(zip(launch.kernel.parameters, launch.arguments, strict=True)):
-            if parameter.is_pointer and argument is not None:
-                if id(argument) not in copies:
-                    copies[id(argument)] = Guarded(parameter.name, argument)
-                arguments[place] = copies[id(argument)].array
+            if (parameter.is_pointer and argument is not None) or isinstance(argument, TensorMap):
+                array = array_in(argument)
+                if id(array) not in copies:
+                    copies[id(array)] = Guarded(parameter.name, array)
+                arguments[place] = with_array(argument, copies[id(array)].array)
+                writable += [place] * (array.flags.writeable and not (parameter.is_pointer and parameter.is_const))
         silent = os.dup(1)
         os.dup2(printed.fileno(), 1)
         try:
@@ -105,9 +108,5 @@ def run_host_arrays(launch: Launch) -> tuple[dict[int, Array], str]:
         if findings := [finding for copy in copies.values() for finding in copy.findings()]:
             raise KernelError(findings)
         printed.seek(0)
-        written = {
-            place: arguments[place].get()
-            for place, parameter in enumerate(launch.kernel.parameters)
-            if parameter.is_pointer and not parameter.is_const and arguments[place] is not None
-        }
+        written = {place: array_in(arguments[place]).get() for place in writable}
         return written, printed.read(MAX_PRINTED_BYTES).decode(errors="replace")

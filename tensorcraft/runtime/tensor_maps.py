@@ -1,41 +1,74 @@
-"""Descriptors that tell the Tensor Memory Accelerator how to cut a matrix into tiles."""
+"""Arguments that tell the Tensor Memory Accelerator how to cut an array into tiles."""
 
 import ctypes
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from tensorcraft.sim.tensor_maps import CHUNK
 from tensorcraft.sim.values import Array
 
-_DESCRIPTOR = np.dtype([("opaque", np.uint64, 16)])
+SIZE = 128
+_OPAQUE = np.dtype([("opaque", np.uint8, SIZE)])
 
 
-def tensor_map(matrix: Any, tile_rows: int, tile_columns: int) -> Array:
-    """For tiles 128 bytes wide, swizzled in shared memory. Reads past the edge give zeros; writes are dropped.
+@dataclass(frozen=True)
+class TensorMap:
+    """For a `const __grid_constant__` parameter of 128 bytes. Reads past the edge give zeros; writes are dropped.
 
-    The matrix and each of its rows must start at a multiple of 16 bytes.
+    `tile` has the array's order of axes. `swizzle` is 0, or 32, 64 or 128: the bytes in a row of the tile.
     """
-    return _encode(matrix.data.ptr, matrix.shape, matrix.strides[0], matrix.itemsize, tile_rows, tile_columns)
+
+    array: Any
+    tile: tuple[int, ...]
+    swizzle: int = 0
+
+    def check(self) -> None:
+        array, tile = self.array, self.tile
+        if not array.flags.c_contiguous or not array.size or array.itemsize not in (1, 2, 4, 8):
+            raise ValueError("a tensor map needs a C-contiguous array of numbers that is not empty")
+        if not 1 <= len(tile) == array.ndim <= 5 or not all(1 <= extent <= 256 for extent in tile):
+            raise ValueError(f"a tensor map's tile has 1 to 256 elements along each of the array's axes, not {tile}")
+        if (array.shape[-1] | tile[-1]) * array.itemsize % CHUNK:
+            raise ValueError("the rows of a tensor map's array and of its tile must be multiples of 16 bytes")
+        if self.swizzle not in ({32, 64, 128} & {tile[-1] * array.itemsize}) | {0}:
+            raise ValueError("a tensor map's swizzle is 0, or the bytes in a row of its tile: 32, 64 or 128")
+
+    def encode(self) -> Array:
+        """For an array on the GPU."""
+        array = self.array
+        return _encode(array.data.ptr, array.shape, array.itemsize, tuple(self.tile), self.swizzle)
 
 
 @lru_cache(maxsize=256)
-def _encode(address: int, shape: tuple[int, int], pitch: int, item_size: int, *tile: int) -> Array:
+def _encode(address: int, shape: tuple[int, ...], item_size: int, tile: tuple[int, ...], swizzle: int) -> Array:
     from cuda.bindings import driver
 
+    pitches = item_size * np.cumprod(shape[:0:-1], dtype=np.int64)
     status, descriptor = driver.cuTensorMapEncodeTiled(
         getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item_size}"),
-        2,
+        len(shape),
         address,
         [driver.cuuint64_t(extent) for extent in reversed(shape)],
-        [driver.cuuint64_t(pitch)],
+        [driver.cuuint64_t(pitch) for pitch in pitches.tolist() or [0]],
         [driver.cuuint32_t(extent) for extent in reversed(tile)],
-        [driver.cuuint32_t(1)] * 2,
+        [driver.cuuint32_t(1)] * len(shape),
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if status != 0:
-        raise RuntimeError(f"cuTensorMapEncodeTiled failed for a matrix of shape {shape}: {status!r}")
-    return np.frombuffer(ctypes.string_at(descriptor.getPtr(), _DESCRIPTOR.itemsize), _DESCRIPTOR)
+        raise ValueError(f"CUDA refuses a tensor map for an array of shape {shape} at {address:#x}: {status!r}")
+    return np.frombuffer(ctypes.string_at(descriptor.getPtr(), SIZE), _OPAQUE)
+
+
+def array_in(argument: Any) -> Any:
+    return argument.array if isinstance(argument, TensorMap) else argument
+
+
+def with_array(argument: Any, array: Any) -> Any:
+    """The same argument, around another copy of its array."""
+    return TensorMap(array, argument.tile, argument.swizzle) if isinstance(argument, TensorMap) else array

@@ -4,11 +4,13 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim.lanes import Lanes
-from tensorcraft.sim.memory import Access, Region
+from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, Access, Region
 from tensorcraft.sim.races import Race
 from tensorcraft.sim.state import State
 from tensorcraft.sim.values import UNSIGNED, Array
 
+# What is remembered of global memory outlasts a batch. Charging for it lets the budget bound memory as well as time.
+_COST_OF_A_GLOBAL_WRITER, _COST_OF_A_GLOBAL_READER = 160, 320
 _BOUNDS_ADVICE = {
     "global": "Threads at the edge of the grid or of a tile need a guard on every index, for loads as well as "
     "for stores. If they have one, check the row length in the index.",
@@ -18,14 +20,21 @@ _BOUNDS_ADVICE = {
 
 def resolve(state: State, address: Array, item_size: int, count: int, line: int, verb: str) -> list[Access]:
     """Group the running lanes' accesses by region. Invalid ones are reported and left out."""
-    lanes, width = state.lanes, item_size * count
-    picked = lanes.pick(address)
+    return resolve_for(state, state.lanes, state.lanes.pick(address), item_size, count, line, verb)
+
+
+def resolve_for(
+    state: State, lanes: Lanes, picked: Array, item_size: int, count: int, line: int, verb: str
+) -> list[Access]:
+    width, rows = item_size * count, None
+    if state.cluster_size > 1:
+        picked, rows = _in_cluster(state, lanes, picked, line, verb)
     low, high = int(picked.min()), int(picked.max()) + width
     region = state.memory.region_at(low)
     inside = region and region.base <= low and high <= region.base + region.size
     if region and inside and not np.bitwise_or.reduce(picked) % width:
         span = (low - region.base, high - region.base)
-        return [Access(region, lanes, picked - region.base, item_size, count, line, span)]
+        return [Access(region, lanes, picked - region.base, item_size, count, line, span, rows)]
 
     accesses = []
     remaining = np.ones(len(picked), bool)
@@ -49,10 +58,21 @@ def resolve(state: State, address: Array, item_size: int, count: int, line: int,
                 action = f"{_who(state, lanes, which)} {verb}"
                 state.report(make(action, region, int(offsets[which]), item_size, width, line))
         if (valid := mine & ~outside & ~misaligned).any():
-            offsets = offsets[valid]
-            span = (int(offsets.min()), int(offsets.max()) + width)
-            accesses.append(Access(region, Lanes(lanes.spread(valid)), offsets, item_size, count, line, span))
+            accesses.append(Access(region, lanes, offsets, item_size, count, line, (low, high), rows).part(valid))
     return accesses
+
+
+def _in_cluster(state: State, lanes: Lanes, picked: Array, line: int, verb: str) -> tuple[Array, Array | None]:
+    """Split addresses that `mapa` made into plain ones, and the blocks whose memory they mean."""
+    marks = (picked & RANK_BITS) >> RANK_SHIFT
+    remote = (picked < 1 << 32) & (picked >> RANK_SHIFT + 4 & 1 == 1) & (marks > 0) & (marks <= state.cluster_size)
+    if not remote.any():
+        return picked, None
+    rows = np.where(remote, marks - 1, lanes.rows)
+    if (gone := ~state.live.blocks[rows]).any():
+        message = f"{_who(state, lanes, int(gone.argmax()))} {verb} the shared memory of a block that has ended."
+        state.report(Finding("race", line, message, "A block must stay, at a cluster barrier, while others use it."))
+    return np.where(remote, picked & ~RANK_BITS, picked), rows
 
 
 def load(
@@ -73,8 +93,7 @@ def load(
 
 
 def read(state: State, access: Access, atomic: bool) -> tuple[Array, Array | None]:
-    if _can_race(access.region):
-        _report_race(state, access, state.races.read(access, atomic), "reads")
+    check_read(state, access, atomic)
     if state.counters:
         state.counters.access(access, is_store=False)
     items = access.region.rows(access.item_size, access.count).take(access.index, axis=0)
@@ -104,11 +123,29 @@ def write(state: State, access: Access, items: Array, origins: Array | None, ato
     rows = region.rows(access.item_size, access.count)
     changes = (rows.take(access.index, axis=0) != items).any(axis=1)
     rows[access.index] = items
-    if _can_race(region):
-        overwritten = (rows.take(access.index, axis=0) != items).any(axis=1)
-        _report_race(state, access, state.races.write(access, atomic, changes, overwritten), "writes")
+    state.progress += bool(changes.any())
+    check_write(state, access, atomic, changes, (rows.take(access.index, axis=0) != items).any(axis=1))
     if state.counters:
         state.counters.access(access, is_store=True)
+
+
+def check_read(state: State, access: Access, atomic: bool) -> None:
+    if _can_race(access.region):
+        _charge(state, access, _COST_OF_A_GLOBAL_READER)
+        _report_clash(state, access, "reads")
+        _report_race(state, access, state.races.read(access, atomic), "reads")
+
+
+def check_write(state: State, access: Access, atomic: bool, changes: Array, overwritten: Array | None = None) -> None:
+    if _can_race(access.region):
+        _charge(state, access, _COST_OF_A_GLOBAL_WRITER)
+        _report_clash(state, access, "writes")
+        _report_race(state, access, state.races.write(access, atomic, changes, overwritten), "writes")
+
+
+def _charge(state: State, access: Access, cost: int) -> None:
+    if access.region.space == "global":
+        state.spent += cost * access.lanes.count * (access.width // state.cell_size)
 
 
 def _can_race(region: Region) -> bool:
@@ -143,20 +180,32 @@ def _misaligned(action: str, region: Region, offset: int, item_size: int, width:
     return Finding("misaligned", line, message, advice)
 
 
+def _report_clash(state: State, access: Access, verb: str) -> None:
+    if clash := state.pending.clash(access, is_write=verb == "writes"):
+        which, line, is_written = clash
+        message = (
+            f"{_who(state, access.lanes, which)} {verb} {access.name_element(which)} while the asynchronous operation "
+            f"of line {line} is still {'writing' if is_written else 'reading'} it."
+        )
+        advice = "Wait for the operation first. A barrier alone does not, and a wait for its group needs a commit."
+        state.report(Finding("race", access.line, message, advice, line))
+
+
 def _report_race(state: State, access: Access, race: Race | None, verb: str) -> None:
     if race is None:
         return
-    own_block = state.block_of(access.lanes.ids[race.which])
-    other = state.geometry.name_thread(own_block if race.other_block < 0 else race.other_block, race.other_thread)
+    other = state.geometry.name_thread(*race.other) if race.other else "an asynchronous copy"
     message = (
         f"{_who(state, access.lanes, race.which)} {verb} {access.name_element(race.which)}, which {other} "
         f"{'writes' if race.other_wrote else 'reads'} on line {race.other_line}, and nothing orders the two."
     )
-    if race.other_wrote and verb == "writes":
+    if race.other is None:
+        advice = "Every thread that uses the data must wait on the copy's mbarrier, or hear from one that did."
+    elif race.other_wrote and verb == "writes":
         advice = (
             "Two threads reach the same index: check the guards and the row length. A shared total needs an atomic."
         )
-    elif race.other_block >= 0:
+    elif race.other[0] != state.block_of(access.lanes.ids[race.which]):
         advice = "Blocks run in any order, and `__syncthreads()` cannot make one wait for another."
     elif race.other_wrote:
         advice = "A `__syncthreads()` must stand between writing the data and reading it."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from tensorcraft.sim.lanes import WARP, Lanes
+from tensorcraft.sim.lanes import WARP, Crew, Lanes
 from tensorcraft.sim.memory import Access
 from tensorcraft.sim.values import Array
 
@@ -94,6 +94,9 @@ class Counters:
             self._busy[1] |= lanes.blocks
             self.lines[0].overlapped_flops += total * int(np.count_nonzero(lanes.mask[self._loading]))
 
+    def copies_in_flight(self, blocks: Array) -> None:
+        self._loading = blocks.copy()
+
     def branch(self, line: int, taken: Lanes, not_taken: Lanes) -> None:
         split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
         self.lines[line].divergent_branches += int(np.count_nonzero(split))
@@ -115,15 +118,19 @@ class Counters:
         traffic.accesses += access.lanes.count
         traffic.bytes += access.lanes.count * access.width
         addresses = access.offsets + access.region.base
+        if space == "global":
+            self._loading |= access.lanes.blocks & (not is_store)
+        elif is_store:
+            self._busy[0] |= access.lanes.blocks
+            self._loading &= ~access.lanes.blocks
+        if isinstance(access.lanes, Crew):  # a copy engine or the tensor cores, which know no warps or conflicts
+            traffic.sectors += len(np.unique(addresses // SECTOR)) * (space == "global")
+            return
         by_warp = access.lanes.spread(addresses, fill=-1).reshape(-1, WARP)
         if space == "global":
             traffic.sectors += int(np.count_nonzero(_distinct(by_warp // SECTOR)[1]))
-            self._loading |= access.lanes.blocks & (not is_store)
         else:
             traffic.conflicts += self._conflicts(by_warp, access.width)
-            if is_store:
-                self._busy[0] |= access.lanes.blocks
-                self._loading &= ~access.lanes.blocks
         if self._batches == 1 and self._logged_lanes < _MAX_LOGGED_LANES:
             self._log(access, addresses, is_store)
 

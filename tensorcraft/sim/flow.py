@@ -4,10 +4,8 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tensorcraft.sim.link import Group, Instruction, Label, Register, items, registers_in
+from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Group, Instruction, Label, Register, items, registers_in
 
-# Lanes may have to wait for their peers before these, so each starts a basic block.
-COLLECTIVES = {"bar", "barrier", "shfl", "vote", "match", "redux"}
 _TERMINATORS = {"bra", "brx", "ret", "exit"}
 _WITHOUT_RESULT = {"bra", "brx", "nanosleep", "call"}
 
@@ -32,13 +30,15 @@ def writes(instruction: Instruction) -> list[int]:
 
 def reads(instruction: Instruction) -> list[int]:
     sources = instruction.operands[_has_result(instruction) :]
+    if instruction.opcode.startswith("wgmma.mma_async"):  # it adds to its results
+        sources = instruction.operands
     return [slot for operand in (*sources, instruction.guard) for slot in registers_in(operand)]
 
 
 def _has_result(instruction: Instruction) -> bool:
     if instruction.name in ("bar", "barrier"):
         return "red" in instruction.modifiers
-    if not instruction.operands or instruction.name in _WITHOUT_RESULT:
+    if instruction.name == "cp" or not instruction.operands or instruction.name in _WITHOUT_RESULT:
         return False
     return isinstance(instruction.operands[0], Register | Group)
 
@@ -61,7 +61,7 @@ def _split(code: list[Instruction | Label]) -> list[BasicBlock]:
         blocks[-2].following = blocks[-1] if reached_from_above else None
 
     for item in code:
-        if blocks[-1].body and (isinstance(item, Label) or item.name in COLLECTIVES):
+        if blocks[-1].body and (isinstance(item, Label) or _needs_a_gate(item, blocks[-1])):
             start_block(reached_from_above=True)
         if isinstance(item, Label):
             labelled[item] = blocks[-1]
@@ -75,6 +75,11 @@ def _split(code: list[Instruction | Label]) -> list[BasicBlock]:
             labels = items(block.terminator.operands[-1])
             block.targets = [labelled[label] for label in labels if isinstance(label, Label)]
     return blocks
+
+
+def _needs_a_gate(instruction: Instruction, block: BasicBlock) -> bool:
+    """Lanes that have gathered for one matrix instruction stay together to the end of the block."""
+    return instruction.name in COLLECTIVES or (instruction.name in WARP_WIDE and instruction.name != block.body[0].name)
 
 
 def _in_order(blocks: list[BasicBlock]) -> list[BasicBlock]:

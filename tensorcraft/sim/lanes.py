@@ -13,6 +13,7 @@ import numpy as np
 from tensorcraft.sim.values import Array
 
 WARP = 32
+WARPGROUP = 128
 Dim3 = tuple[int, int, int]
 
 
@@ -21,6 +22,7 @@ class Geometry:
     grid: Dim3
     block: Dim3
     shared: int = 0
+    cluster: Dim3 = (1, 1, 1)
 
     @property
     def blocks(self) -> int:
@@ -34,6 +36,13 @@ class Geometry:
     def width(self) -> int:
         """Lanes to a block: its threads, rounded up to whole warps."""
         return -(-self.threads // WARP) * WARP
+
+    def cluster_around(self, block: int) -> Array:
+        """The blocks of a block's cluster, by rank."""
+        ranks = coordinates(np.arange(math.prod(self.cluster)), self.cluster)
+        places = zip(coordinates(np.asarray(block), self.grid), self.cluster, ranks, strict=True)
+        x, y, z = (place - place % extent + rank for place, extent, rank in places)
+        return (z * self.grid[1] + y) * self.grid[0] + x
 
     def name_thread(self, block: int, thread: int) -> str:
         return f"thread {_name(thread, self.block)} of block {_name(block, self.grid)}"
@@ -90,6 +99,10 @@ class Lanes:
     def warps(self) -> int:
         return int(np.count_nonzero(self.warp_bits))
 
+    def part(self, chosen: Array) -> "Lanes":
+        """`chosen` is in the flat order of `pick`."""
+        return Lanes(self.spread(chosen))
+
     def expand(self, values: Array) -> Array:
         if values.shape == self.mask.shape:
             return values
@@ -110,6 +123,18 @@ class Lanes:
         flat = np.full((self.mask.size, *picked.shape[1:]), fill, picked.dtype)
         flat[self.ids] = picked
         return flat.reshape(shape)
+
+
+class Crew(Lanes):
+    """Lanes that each answer for many elements of one bulk operation. `ids` has an entry for each element."""
+
+    def __init__(self, shape: tuple[int, ...], ids: Array) -> None:
+        self.mask = np.zeros(shape, bool)
+        self.mask.reshape(-1)[ids] = True
+        self.ids, self.count, self.full = ids, len(ids), False
+
+    def part(self, chosen: Array) -> Lanes:
+        return Crew(self.mask.shape, self.ids[chosen])
 
 
 def warp_bits(mask: Array) -> Array:

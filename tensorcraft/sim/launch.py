@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from tensorcraft.sim.memory import AddressSpace, Buffer
 from tensorcraft.sim.program import Program, load_program, unsupported
 from tensorcraft.sim.scheduler import OutOfBudget, Scheduler
 from tensorcraft.sim.state import Halt, State
-from tensorcraft.sim.values import Unsupported
+from tensorcraft.sim.tensor_maps import TiledBuffer
+from tensorcraft.sim.values import Array, Unsupported
 
 DEFAULT_BUDGET = 16 * 10**9  # weighted thread-instructions: about ten seconds
 _budget = ContextVar("budget", default=DEFAULT_BUDGET)
@@ -57,7 +58,7 @@ def simulate(
     ptx: str,
     kernel: str,
     geometry: Geometry,
-    arguments: Sequence[Buffer | bytes],
+    arguments: Sequence[Buffer | TiledBuffer | bytes],
     *,
     count: bool = False,
     blocks: Sequence[int] | None = None,
@@ -68,11 +69,17 @@ def simulate(
         memory = AddressSpace(program.variables, geometry)
     except Unsupported as error:
         return Outcome([unsupported(error, None)])
+    if any(extent % size for extent, size in zip(geometry.grid, program.cluster, strict=True)):
+        return Outcome(
+            [Finding("launch", None, f"The grid must be made of whole clusters of {program.cluster} blocks.")]
+        )
     for parameter, argument in zip(program.parameters, arguments, strict=True):
         if isinstance(argument, Buffer):
             argument = memory.add_buffer(argument).to_bytes(8, "little")
+        elif isinstance(argument, TiledBuffer):
+            argument = argument.descriptor(memory.add_buffer(argument.buffer))
         memory.add_variable(parameter, argument)
-    state = State(geometry, memory, program.cell_size, count)
+    state = State(replace(geometry, cluster=program.cluster), memory, program.cell_size, program.needs_clocks, count)
     try:
         with np.errstate(all="ignore"):
             _run(program, state, range(geometry.blocks) if blocks is None else blocks)
@@ -86,11 +93,11 @@ def simulate(
 
 
 def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
-    budget, size = _budget.get(), _batch_size(program, state)
-    for start in range(0, len(blocks), size):
+    budget, start = _budget.get(), 0
+    for batch in _batches(program, state, blocks):
         if state.spent * len(blocks) > 2 * budget * start > 0 or state.spent > budget:
             raise state.halt(_too_large(state.geometry))
-        state.start_batch(np.array(blocks[start : start + size]), program.registers, program.unset_registers)
+        state.start_batch(batch, program.registers, program.unset_registers)
         try:
             Scheduler(program, state, budget).run()
         except OutOfBudget as error:
@@ -103,6 +110,20 @@ def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
             raise state.halt(Finding("timeout", line, message, advice)) from None
         if state.counters:
             state.counters.finish_batch()
+        start += len(batch)
+
+
+def _batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[Array]:
+    if not program.needs_clocks:
+        size = _batch_size(program, state)
+        yield from (np.array(blocks[start : start + size]) for start in range(0, len(blocks), size))
+        return
+    started: set[int] = set()
+    for block in blocks:
+        if block not in started:
+            cluster = state.geometry.cluster_around(block)
+            started.update(cluster.tolist())
+            yield cluster
 
 
 def _batch_size(program: Program, state: State) -> int:
@@ -115,4 +136,4 @@ def _batch_size(program: Program, state: State) -> int:
 
 def _too_large(geometry: Geometry) -> Finding:
     message = f"A launch of {geometry.blocks:,} blocks of {geometry.threads} threads is too much work to simulate."
-    return Finding("timeout", None, message, "Use a smaller grid or smaller arrays.")
+    return Finding("timeout", None, message, "Use a smaller grid or smaller arrays, or `tc.simulation_budget`.")

@@ -10,6 +10,11 @@ from tensorcraft.sim.ptx import Function, Module, Scope, Statement, Variable
 from tensorcraft.sim.values import TYPES, Unsupported, integer
 
 MAX_INSTRUCTIONS = 200_000
+# Lanes may have to wait for their peers before these.
+COLLECTIVES = {"bar", "barrier", "shfl", "vote", "match", "redux", "elect", "await"}
+WARP_WIDE = {"ldmatrix", "stmatrix", "movmatrix", "mma", "wmma", "wgmma"}
+# Cooperative groups keep the scratch space of their large tiles here.
+_RESERVED = {"%reserved_smem_offset_1": Variable("reserved shared memory", "shared", 1024, 16)}
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Instruction:
 @dataclass
 class Linked:
     parameters: list[Variable]
+    cluster: tuple[int, ...]
     code: list[Instruction | Label] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)  # those that the code names
     register_kinds: list[str] = field(default_factory=list)
@@ -114,14 +120,14 @@ class _Linker:
         self._slots: dict[tuple[int, str], Register] = {}
         self._callers: list[str] = []
         entry = module.functions[kernel]
-        self.linked = Linked(entry.parameters)
+        self.linked = Linked(entry.parameters, entry.cluster)
         self._inline(kernel, entry, list(entry.parameters), line=0)
         self.linked.code.append(Instruction("exit", [], 0))
 
     def _inline(self, name: str, function: Function, arguments: list[Operand], line: int) -> None:
         formals = [variable.name for variable in function.results + function.parameters]
         end = Label(next(self._serial))
-        names: _Names = ChainMap(dict(zip(formals, arguments, strict=True)), dict(self._module.variables))
+        names: _Names = ChainMap(dict(zip(formals, arguments, strict=True)), {**self._module.variables, **_RESERVED})
         self._callers.append(name)
         self._emit_scope(function.body, names, end, line)
         self._callers.pop()
@@ -160,7 +166,20 @@ class _Linker:
                 arguments = [argument for group in groups for argument in group.items]
                 self._inline(name, self._module.functions[name], arguments, line)
                 return
-        self.linked.code.append(instruction)
+        self.linked.code += self._lower(instruction)
+
+    def _lower(self, instruction: Instruction) -> list[Instruction | Label]:
+        """Put waiting where the scheduler can do it: at the start of a basic block, under no guard."""
+        if instruction.guard and instruction.name in COLLECTIVES | WARP_WIDE:
+            past = Label(next(self._serial))
+            skip = Instruction("bra", [past], instruction.line, Negated(instruction.guard))
+            return [skip, *self._lower(replace(instruction, guard=None)), past]
+        is_named_barrier = instruction.name in ("bar", "barrier") and len(instruction.operands) == 2
+        if is_named_barrier and "sync" in instruction.modifiers:
+            return [replace(instruction, opcode="bar.arrive"), Instruction("await.named", [], instruction.line)]
+        if instruction.opcode.startswith("barrier.cluster.wait"):
+            return [Instruction("await.cluster", [], instruction.line)]
+        return [instruction]
 
     def _operands(self, text: str, names: _Names) -> list[Operand]:
         return self._sequence(_OPERAND_TOKEN.findall(text)[::-1], names, closing=None)

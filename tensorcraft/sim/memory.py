@@ -5,7 +5,7 @@ came from. Shared, local and global addresses never overlap, and generic pointer
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from tensorcraft.sim.values import UNSIGNED, Array, Unsupported
 _SHARED_WINDOW = 1 << 24  # shared addresses must fit in 32 bits
 _WIDE_WINDOW = 1 << 40
 _WIDEST_ACCESS = 32
+_RESERVED_SHARED = 1024  # the system keeps the start of shared memory for itself
+# An address in another block's shared memory holds that block's rank + 1 here, above the place in real memory.
+RANK_SHIFT, RANK_BITS = 19, 15 << 19
 
 
 @dataclass(frozen=True)
@@ -87,15 +90,29 @@ class Access:
     count: int
     line: int
     span: tuple[int, int]  # the lowest offset, and the end of the highest access
+    rows: Array | None = None  # whose shared memory, if not each lane's own block's
 
     def __post_init__(self) -> None:
         self.width = self.item_size * self.count
         position = self.offsets
         if self.region.space == "shared":
-            position = position + self.lanes.rows * self.region.stride
+            position = position + self.blocks * self.region.stride
         elif self.region.space == "local":
             position = position + self.lanes.ids * self.region.stride
         self.index = position >> (self.width.bit_length() - 1)
+
+    @property
+    def blocks(self) -> Array:
+        return self.lanes.rows if self.rows is None else self.rows
+
+    def cells(self, cell_size: int) -> Array:
+        per_lane = self.width // cell_size
+        return self.index if per_lane == 1 else (self.index[:, None] * per_lane + np.arange(per_lane)).reshape(-1)
+
+    def part(self, chosen: Array) -> "Access":
+        offsets, rows = self.offsets[chosen], None if self.rows is None else self.rows[chosen]
+        span = (int(offsets.min()), int(offsets.max()) + self.width)
+        return replace(self, lanes=self.lanes.part(chosen), offsets=offsets, span=span, rows=rows)
 
     def name_element(self, which: int) -> str:
         return self.region.name_element(int(self.offsets[which]), self.item_size)
@@ -118,6 +135,12 @@ class AddressSpace:
     def region_at(self, address: int) -> Region | None:
         window = _SHARED_WINDOW if address < 1 << 32 else _WIDE_WINDOW
         return self._by_window.get(address - address % window)
+
+    def shared_address(self, place: int) -> int:
+        """The address of a place in real shared memory, which is all that a `wgmma` descriptor keeps."""
+        bases = [region.base for region in self.regions if region.space == "shared"] or [0]
+        base = max(bases, key=lambda base: (base % (1 << RANK_SHIFT) <= place, base))
+        return base - base % (1 << RANK_SHIFT) + place
 
     def add_buffer(self, buffer: Buffer) -> int:
         data = buffer.array.reshape(-1).view(np.uint8)
@@ -152,7 +175,7 @@ class AddressSpace:
         groups = [[variable] for variable in variables if variable.size is not None]
         if dynamic := [variable for variable in variables if variable.size is None]:
             groups.append(dynamic)  # every `extern __shared__` array is the same memory
-        end = 0
+        end = _RESERVED_SHARED
         for number, aliases in enumerate(groups, start=1):
             alignment = max(variable.alignment for variable in aliases)
             start = -(-end // alignment) * alignment

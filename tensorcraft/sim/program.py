@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim import flow
-from tensorcraft.sim.instructions import DECODERS, collectives, floats, transfers
-from tensorcraft.sim.link import Instruction, link, registers_in
+from tensorcraft.sim.instructions import DECODERS, floats, gates, matrices, transfers
+from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, link, registers_in
 from tensorcraft.sim.ptx import parse
 from tensorcraft.sim.state import Operands, Reader, State, Step
 from tensorcraft.sim.values import TYPES, Unsupported
@@ -27,6 +27,13 @@ _WEIGHTS = {
     "redux": 200,
     "match": 200,
     "bar": 8,
+    "cp": 150,
+    "mbarrier": 60,
+    "ldmatrix": 40,
+    "stmatrix": 80,
+    "mma": 60,
+    "wmma": 100,
+    "wgmma": 400,
 }
 
 
@@ -51,7 +58,7 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Block:
-    gate: collectives.Gate | None
+    gate: gates.Gate | None
     stretches: list[Stretch]
     exit: Exit | None
     following: int | None
@@ -79,7 +86,10 @@ class Program:
         self.blocks = [self._block(block) for block in graph]
         # The sanitizer tracks memory in cells as large as the kernel's smallest access allows.
         sizes = [TYPES[item.types[0]].itemsize for item in code if item.name in transfers.ACCESSES and item.types]
-        self.cell_size = min([4, *sizes])
+        self.cell_size = min([4, *sizes, *(1 for item in code if item.name == "wmma" and {"s8", "u8"} & {*item.types})])
+        x, y, z = (*linked.cluster, 1, 1, 1)[:3]
+        self.cluster = (x, y, z)
+        self.needs_clocks = self.cluster != (1, 1, 1) or any(map(_signals_one_way, code))
 
     def _block(self, block: flow.BasicBlock) -> Block:
         code = block.body + ([block.terminator] if block.terminator else [])
@@ -90,9 +100,9 @@ class Program:
             and instruction.name in ("ld", "st", "cp")
             and instruction.opcode.split(".")[:2] != ["ld", "shared"]
         ]
-        gated = block.body and block.body[0].name in flow.COLLECTIVES and block.body[0].guard is None
+        gated = block.body and block.body[0].name in COLLECTIVES | WARP_WIDE
         return Block(
-            gate=collectives.gate(block.body[0], self._operands) if gated else None,
+            gate=gates.gate(block.body[0], self._operands) if gated else None,
             stretches=[self._stretch(code[start:end], block) for start, end in pairwise([*starts, len(code)])],
             exit=self._exit(block.terminator, block) if block.terminator else None,
             following=block.following.rank if block.following else None,
@@ -103,7 +113,7 @@ class Program:
         lines, flops = Counter[int](), Counter[int]()
         for instruction in code:
             lines[instruction.line] += 1
-            flops[instruction.line] += floats.flops(instruction)
+            flops[instruction.line] += floats.flops(instruction) + matrices.flops(instruction)
         steps = [_decode(instruction, self._operands) for instruction in code if instruction is not block.terminator]
         return Stretch(steps, [(line, count, flops[line]) for line, count in lines.items()])
 
@@ -124,6 +134,14 @@ def load_program(ptx: str, kernel: str) -> Program:
 
 def unsupported(error: Unsupported, line: int | None) -> Finding:
     return Finding("unsupported", line, f"The simulator does not model {error}.")
+
+
+def _signals_one_way(instruction: Instruction) -> bool:
+    """Whether it orders some threads after others, in a way that counting barriers cannot follow."""
+    within_block = instruction.choice("cta") and (
+        instruction.name in ("membar", "fence") or instruction.choice("acquire", "release", "acq_rel")
+    )
+    return bool(within_block or instruction.name in ("mbarrier", "wgmma", "await") or instruction.choice("arrive"))
 
 
 def _written_under_guard(code: list[Instruction]) -> int:

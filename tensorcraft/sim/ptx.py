@@ -38,6 +38,7 @@ class Function:
     parameters: list[Variable]
     results: list[Variable]
     body: Scope
+    cluster: tuple[int, ...] = ()
 
 
 @dataclass
@@ -60,6 +61,7 @@ _TOKEN = re.compile(
     re.X,
 )
 _HEADER = re.compile(r"\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?")
+_CLUSTER = re.compile(r"\.reqnctapercluster([\d\s,]+)")
 _LOCATION = re.compile(r"\.loc\s+(\d+\s+\d+\s+\d+)(?:.*inlined_at\s+(\d+\s+\d+\s+\d+))?")
 _INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.S)
 _VARIABLE = re.compile(r"(.*?)([\w$%]+)\s*((?:\[\s*\d*\s*\]\s*)*)(?:=(.*))?$", re.S)
@@ -93,6 +95,7 @@ def parse(text: str) -> Module:
             results, name, parameters = _groups(_HEADER, token["header"])
             scopes.append(Scope())
             functions[name] = Function(_variables(parameters), _variables(results), scopes[-1])
+            functions[name].cluster = tuple(map(int, re.findall(r"\d+", "".join(_CLUSTER.findall(token["header"])))))
         elif token["statement"]:
             _add_statement(scopes[-1], token["statement"].strip(), locations.line)
     return Module(functions, scopes[0].variables)

@@ -1,8 +1,7 @@
-"""Find races from the order that barriers give, not from the order in which lanes happened to run.
+"""Find races from the order that synchronisation gives, not from the order in which lanes happened to run.
 
-Each access is stamped with its thread and the number of barriers that thread has passed. A memory cell
-remembers its last writer and the two outermost of its latest readers: if any reader is unordered with a
-new writer, one of those two is.
+A memory cell remembers the stamps of its last writer and of the two outermost of its latest readers: if a barrier is
+missing between any reader and a new writer, it is missing for one of those two.
 """
 
 from collections.abc import Iterator
@@ -10,49 +9,45 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorcraft.sim.lanes import WARP, Lanes, for_each_lane
+from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.memory import Access, Region
+from tensorcraft.sim.order import LANE, BarrierOrder, ClockOrder
 from tensorcraft.sim.values import Array
 
-# A stamp, from its top bit down: block barriers, warp, warp barriers, lane, atomic, source line.
-_BARRIERS, _WARP, _WARP_BARRIERS, _LANE = 43, 38, 18, 13
-_ATOMIC = 1 << 12
+# The low bits of a stamp say whether the access was atomic, and give its source line.
+_ATOMIC = 1 << LANE - 1
 _LINE = _ATOMIC - 1
-_WARP_BARRIER_BITS = (1 << _WARP) - (1 << _WARP_BARRIERS)
-_WARP_BITS, _LANE_BITS = 31 << _WARP, 31 << _LANE
-# Global memory also keeps a grid-wide identity: block + 1, thread, atomic, source line.
-_BLOCK = 23
+# Global memory also keeps an identity that outlasts the batch: block + 1, thread, and the same low bits.
+_BLOCK = LANE + 10
 _BLOCK_BITS = (1 << 63) - (1 << _BLOCK)
+_WRITER, _HIGHEST_READER, _LOWEST_READER = range(3)  # the last is stored with its sorting bits flipped
 _MAX_DEFERRED_LANES = 1 << 21
+_MAX_DEFERRED_READS = 512
 
 
 @dataclass(frozen=True)
 class Race:
-    which: int  # the offending lane, among those of the access
-    other_block: int
-    other_thread: int
+    which: int  # the offending element of the access
+    other: tuple[int, int] | None  # the block and the thread; None for an asynchronous copy
     other_line: int
     other_wrote: bool
 
 
 @dataclass(frozen=True)
 class _Marks:
-    """An access as its memory cells, with the stamp and identity to leave in each."""
+    """An access as its memory cells, with the lane that touches each."""
 
     cells: Array
-    stamps: Array
-    identities: Array
+    ids: Array
+    tag: int
     per_lane: int
 
 
 class _History:
     def __init__(self, region: Region, cell_size: int) -> None:
-        self.cell_size = cell_size
         self.is_global = region.space == "global"
-        cells = -(-region.data.size // cell_size)
-        # Rows: the writer, the highest reader, and the lowest reader with its sort bits flipped.
-        self.stamps = np.zeros((3, cells), np.int64)
-        self.identities = np.zeros((3, cells if self.is_global else 0), np.int64)
+        self.stamps = np.zeros((3, -(-region.data.size // cell_size)), np.int64)
+        self.identities = np.zeros((3, self.stamps.shape[1] * self.is_global), np.int64)
         self.written = (region.size, 0)
         # Most reads meet a barrier before any write comes near them, and need never be recorded.
         self.deferred: list[tuple[Access, Array, bool]] = []
@@ -60,36 +55,35 @@ class _History:
 
 
 class RaceDetector:
-    def __init__(self, cell_size: int) -> None:
-        self._cell_size = cell_size
+    order: BarrierOrder | ClockOrder
+
+    def __init__(self, cell_size: int, needs_clocks: bool) -> None:
+        self._cell_size, self.needs_clocks = cell_size, needs_clocks
         self._histories: dict[Region, _History] = {}
         self._fenced = np.empty(0, np.int64)
+
+    @property
+    def clocks(self) -> ClockOrder:
+        assert isinstance(self.order, ClockOrder)
+        return self.order
 
     def start_batch(self, blocks: Array, width: int) -> None:
         for region, history in list(self._histories.items()):
             if history.is_global:
                 self._record_reads(history, (0, region.size))
+                history.stamps = np.zeros(history.stamps.shape, np.int64)  # gives the touched pages back
             else:
                 del self._histories[region]
-        thread = np.arange(width, dtype=np.int64)
-        first_stamps = 1 << _BARRIERS | thread // WARP << _WARP | thread % WARP << _LANE
-        self._blocks = blocks
-        self._stamps = np.tile(first_stamps, (len(blocks), 1))
-        self._identities = (blocks[:, None] + 1 << _BLOCK | thread << _LANE).reshape(-1)
+        self._blocks, self._width = blocks, width
+        self.order = (ClockOrder if self.needs_clocks else BarrierOrder)(len(blocks), width)
+        self._identities = (blocks[:, None] + 1 << _BLOCK | np.arange(width) << LANE).reshape(-1)
 
     def block_barrier(self, lanes: Lanes, everyone: bool) -> None:
-        passed = (self._stamps & ~_WARP_BARRIER_BITS) + (1 << _BARRIERS)
-        self._stamps = np.where(lanes.mask, passed, self._stamps)
-        if everyone:
+        self.order.block_barrier(lanes)
+        if everyone and not self.needs_clocks:
             for region, history in self._histories.items():
                 if not history.is_global:
                     history.deferred, history.deferred_lanes, history.written = [], 0, (region.size, 0)
-
-    def warp_barrier(self, lanes: Lanes) -> None:
-        counts = np.where(lanes.mask, self._stamps & _WARP_BARRIER_BITS, 0)
-        highest = for_each_lane(counts.reshape(len(counts), -1, WARP).max(axis=2))
-        passed = self._stamps & ~_WARP_BARRIER_BITS | highest + (1 << _WARP_BARRIERS) & _WARP_BARRIER_BITS
-        self._stamps = np.where(lanes.mask, passed, self._stamps)
 
     def fence(self, lanes: Lanes) -> None:
         """A block that issues a device-wide fence is trusted to have published its accesses."""
@@ -97,34 +91,42 @@ class RaceDetector:
 
     def read(self, access: Access, atomic: bool) -> Race | None:
         history = self._history(access.region)
-        history.deferred.append((access, self._stamps, atomic))
-        history.deferred_lanes += access.lanes.count + 1000  # the record itself takes room too
-        if history.deferred_lanes > _MAX_DEFERRED_LANES:
+        history.deferred.append((access, self.order.stamps, atomic))
+        history.deferred_lanes += access.lanes.count
+        if history.deferred_lanes > _MAX_DEFERRED_LANES or len(history.deferred) > _MAX_DEFERRED_READS:
             self._record_reads(history, (0, access.region.size))
         if not _overlap(access.span, history.written):
             return None
-        return next(self._conflicts(history, 0, self._marks(history, access, self._stamps, atomic)), None)
+        return next(self._conflicts(history, _WRITER, self._marks(access, atomic)), None)
 
-    def write(self, access: Access, atomic: bool, changes: Array, overwritten: Array) -> Race | None:
+    def write(self, access: Access, atomic: bool, changes: Array, overwritten: Array | None = None) -> Race | None:
         """Two writes of the same value are harmless, so writers race only where the value `changes`
         or where another lane's value has `overwritten` it within this instruction."""
-        history = self._history(access.region)
+        history, marks = self._history(access.region), self._marks(access, atomic)
         self._record_reads(history, access.span)
-        marks = self._marks(history, access, self._stamps, atomic)
-        race = next(self._conflicts(history, 1, marks), None) or next(self._conflicts(history, 2, marks), None)
-        race = race or next(self._conflicts(history, 0, marks, only=changes), None)
-        history.stamps[0, marks.cells] = marks.stamps
-        if history.is_global:
-            history.identities[0, marks.cells] = marks.identities
-        history.written = (min(history.written[0], access.span[0]), max(history.written[1], access.span[1]))
-        if race is None and overwritten.any():
-            race = next(self._conflicts(history, 0, marks, only=overwritten), None)
+        race = next(self._conflicts(history, _HIGHEST_READER, marks), None)
+        race = race or next(self._conflicts(history, _LOWEST_READER, marks), None)
+        race = race or next(self._conflicts(history, _WRITER, marks, only=changes), None)
+        self.note_writer(access, marks=marks)
+        if self.needs_clocks:
+            history.stamps[_HIGHEST_READER:, marks.cells] = 0  # or they would hide later readers between them
+        if race is None and overwritten is not None and overwritten.any():
+            race = next(self._conflicts(history, _WRITER, marks, only=overwritten), None)
         return race
+
+    def note_writer(self, access: Access, stamp: int | None = None, marks: _Marks | None = None) -> None:
+        """Record a write as made now by the access's lanes, or by the owner of `stamp`."""
+        history, marks = self._history(access.region), marks or self._marks(access, atomic=False)
+        stamps = self.order.stamps.reshape(-1)[marks.ids] if stamp is None else stamp
+        history.stamps[_WRITER, marks.cells] = stamps | marks.tag
+        if history.is_global:
+            history.identities[_WRITER, marks.cells] = self._identities[marks.ids] | marks.tag
+        history.written = (min(history.written[0], access.span[0]), max(history.written[1], access.span[1]))
 
     def last_writer(self, region: Region, offset: int) -> tuple[int, int, int] | None:
         """The block, thread and line that last wrote a byte of global memory."""
         history = self._histories.get(region)
-        identity = int(history.identities[0, offset // history.cell_size]) if history else 0
+        identity = int(history.identities[_WRITER, offset // self._cell_size]) if history else 0
         return (*_identify(identity), identity & _LINE) if identity else None
 
     def _history(self, region: Region) -> _History:
@@ -132,63 +134,60 @@ class RaceDetector:
             self._histories[region] = _History(region, self._cell_size)
         return self._histories[region]
 
-    def _marks(self, history: _History, access: Access, stamps: Array, atomic: bool) -> _Marks:
-        tag = min(access.line, _LINE) | _ATOMIC * atomic
-        per_lane = access.width // history.cell_size
-        ids, cells = access.lanes.ids, access.index
-        if per_lane > 1:
-            ids = np.repeat(ids, per_lane)
-            cells = (cells[:, None] * per_lane + np.arange(per_lane)).reshape(-1)
-        identities = self._identities[ids] | tag if history.is_global else ids
-        return _Marks(cells, stamps.reshape(-1)[ids] | tag, identities, per_lane)
+    def _marks(self, access: Access, atomic: bool) -> _Marks:
+        per_lane = access.width // self._cell_size
+        ids = np.repeat(access.lanes.ids, per_lane) if per_lane > 1 else access.lanes.ids
+        return _Marks(access.cells(self._cell_size), ids, min(access.line, _LINE) | _ATOMIC * atomic, per_lane)
 
     def _record_reads(self, history: _History, span: tuple[int, int]) -> None:
         kept = []
         for access, stamps, atomic in history.deferred:
-            if not _overlap(access.span, span) and len(history.deferred) < 512:
+            if not _overlap(access.span, span):
                 kept.append((access, stamps, atomic))
                 continue
-            history.deferred_lanes -= access.lanes.count + 1000
-            marks = self._marks(history, access, stamps, atomic)
-            np.maximum.at(history.stamps[1], marks.cells, marks.stamps)
-            np.maximum.at(history.stamps[2], marks.cells, marks.stamps ^ (_WARP_BITS | _LANE_BITS))
-            if history.is_global:
-                np.maximum.at(history.identities[1], marks.cells, marks.identities)
-                np.maximum.at(history.identities[2], marks.cells, marks.identities ^ _BLOCK_BITS)
+            history.deferred_lanes -= access.lanes.count
+            marks = self._marks(access, atomic)
+            records = [(history.stamps, stamps.reshape(-1), self.order.thread_bits)]
+            records += [(history.identities, self._identities, _BLOCK_BITS)] * history.is_global
+            for table, by_lane, sorting_bits in records:
+                values = by_lane[marks.ids] | marks.tag
+                np.maximum.at(table[_HIGHEST_READER], marks.cells, values)
+                np.maximum.at(table[_LOWEST_READER], marks.cells, values ^ sorting_bits)
         history.deferred = kept
 
     def _conflicts(self, history: _History, row: int, marks: _Marks, only: Array | None = None) -> Iterator[Race]:
-        earlier = history.stamps[row].take(marks.cells)
-        seen = earlier != 0
+        seen = (history.identities if history.is_global else history.stamps)[row].take(marks.cells) != 0
         if only is not None:
             seen &= np.repeat(only, marks.per_lane)
         if not seen.any():
             return
-        if row == 2:
-            earlier ^= _WARP_BITS | _LANE_BITS
         if history.is_global:
             others = history.identities[:, marks.cells]
-            others[2] ^= _BLOCK_BITS
-            elsewhere = (others ^ marks.identities) >> _BLOCK != 0
-            racing = seen & elsewhere[row] & (others[row] & marks.identities & _ATOMIC == 0)
+            others[_LOWEST_READER] ^= _BLOCK_BITS
+            elsewhere = self._beyond_stamps(others, marks)
+            racing = seen & elsewhere[row] & (others[row] & marks.tag & _ATOMIC == 0)
             if self._fenced.size:
                 racing &= ~np.isin((others[row] >> _BLOCK) - 1, self._fenced)
             for cell in np.flatnonzero(racing)[:1]:
                 other = int(others[row, cell])
-                yield Race(int(cell) // marks.per_lane, *_identify(other), other & _LINE, row == 0)
-            # Stamps compare only within a block.
-            seen &= ~elsewhere[0] if row == 0 else ~(elsewhere[1] | elsewhere[2])
-        differs = earlier ^ marks.stamps
-        within_warp = (differs & _WARP_BARRIER_BITS == 0) & (differs & _LANE_BITS != 0)
-        unordered = (differs >> _BARRIERS == 0) & ((differs & _WARP_BITS != 0) | within_warp)
-        for cell in np.flatnonzero(seen & unordered & (earlier & marks.stamps & _ATOMIC == 0))[:1]:
-            other = int(earlier[cell])
-            thread = (other >> _WARP & 31) * WARP + (other >> _LANE & 31)
-            yield Race(int(cell) // marks.per_lane, -1, thread, other & _LINE, row == 0)
+                yield Race(int(cell) // marks.per_lane, _identify(other), other & _LINE, row == _WRITER)
+            seen &= ~elsewhere[_WRITER] if row == _WRITER else ~elsewhere[_HIGHEST_READER:].any(axis=0)
+        earlier = history.stamps[row].take(marks.cells) ^ self.order.thread_bits * (row == _LOWEST_READER)
+        racing = seen & self.order.unordered(earlier, marks.ids) & (earlier & marks.tag & _ATOMIC == 0)
+        for cell in np.flatnonzero(racing)[:1]:
+            block, thread = divmod(self.order.author(earlier[cell], marks.ids[cell]), self._width)
+            author = (int(self._blocks[block]), thread) if block < len(self._blocks) else None
+            yield Race(int(cell) // marks.per_lane, author, int(earlier[cell]) & _LINE, row == _WRITER)
+
+    def _beyond_stamps(self, identities: Array, marks: _Marks) -> Array:
+        """Stamps compare within a block, and vector clocks within a cluster."""
+        if self.needs_clocks:
+            return ~np.isin((identities >> _BLOCK) - 1, self._blocks)
+        return (identities ^ self._identities[marks.ids]) >> _BLOCK != 0
 
 
 def _identify(identity: int) -> tuple[int, int]:
-    return (identity >> _BLOCK) - 1, identity >> _LANE & 1023
+    return (identity >> _BLOCK) - 1, identity >> LANE & 1023
 
 
 def _overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:

@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 
 from tensorcraft.findings import Finding
-from tensorcraft.sim.instructions.collectives import Gate
+from tensorcraft.sim.instructions.gates import Gate
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.program import Block, Program
-from tensorcraft.sim.state import State
+from tensorcraft.sim.state import Halt, State
 
 _COST_OF_A_STEP = 1500  # NumPy's overhead for one instruction, in lanes
+_HOPELESS_SPINS = 200  # rounds of all spinning threads in which nothing changed
 
 
 class OutOfBudget(Exception):
@@ -25,6 +26,7 @@ class Scheduler:
         self._waiting: dict[int, Lanes] = {}  # at a gate
         self._spinning: dict[int, Lanes] = {}  # in a loop that watches memory
         self._rounds = Counter[tuple[int, int]]()  # by the loop's last block and its line
+        self._idle_spins, self._progress = 0, -1
 
     def run(self) -> None:
         state = self._state
@@ -42,6 +44,8 @@ class Scheduler:
         state = self._state
         state.lanes = lanes
         state.spent += block.weight * (lanes.mask.size + _COST_OF_A_STEP)
+        if block.gate:
+            block.gate.check(state)
         for stretch in block.stretches:
             for step in stretch.steps:
                 step(state)
@@ -87,7 +91,7 @@ class Scheduler:
     def _pass_gate(self, rank: int, gate: Gate, lanes: Lanes) -> Lanes:
         if rank in self._waiting:
             lanes |= self._waiting.pop(rank)
-        if lanes.count == self._state.live.count:
+        if lanes.count == self._state.live.count and not gate.opcode.startswith("await"):
             return lanes
         is_open = gate.is_open(self._state, lanes)
         if held := lanes.where(~is_open):
@@ -101,17 +105,29 @@ class Scheduler:
         for rank, gate in gates.items():
             if self._waiting[rank].where(gate.is_open(state, self._waiting[rank])):  # its peers have exited
                 self._runnable[rank] = self._waiting.pop(rank)
-        if not self._runnable:
-            self._meet_at_different_syncwarps(gates)
-        if not self._runnable:
+        for opcode in ("bar.warp.sync", "barrier.sync"):  # for these, any instruction of the kind will do
+            if not self._runnable:
+                self._meet_apart({rank: gate for rank, gate in gates.items() if gate.opcode == opcode})
+        if not self._runnable and self._spinning:
+            self._give_up_if_hopeless()
             self._runnable, self._spinning = self._spinning, {}
         if self._waiting and not self._runnable:
             raise state.halt(self._deadlock(gates))
         return bool(self._runnable)
 
-    def _meet_at_different_syncwarps(self, gates: dict[int, Gate]) -> None:
-        ranks = [rank for rank, gate in gates.items() if gate.opcode == "bar.warp.sync"]
-        if len(ranks) > 1:
+    def _give_up_if_hopeless(self) -> None:
+        state = self._state
+        self._idle_spins += 1
+        if state.progress != self._progress:
+            self._idle_spins, self._progress = 0, state.progress
+            state.failed_waits.clear()
+        if self._idle_spins > _HOPELESS_SPINS and state.failed_waits:
+            for finding in state.failed_waits.values():
+                state.report(finding)
+            raise Halt
+
+    def _meet_apart(self, gates: dict[int, Gate]) -> None:
+        if len(ranks := list(gates)) > 1:
             arrived = Lanes(np.any([self._waiting[rank].mask for rank in ranks], axis=0))
             passing = [(rank, gates[rank].is_open(self._state, arrived)) for rank in ranks]
             for rank, is_open in passing:
@@ -125,17 +141,16 @@ class Scheduler:
         rank = min(self._waiting)
         lane = int(self._waiting[rank].ids[0])
         row = lane // state.geometry.width
-        other = next(r for r, lanes in self._waiting.items() if r != rank and lanes.mask[row].any())
-        other_lane = row * state.geometry.width + int(self._waiting[other].mask[row].argmax())
-        message = (
-            f"{state.name_lane(lane).capitalize()} waits here for others that never come: "
-            f"{state.name_lane(other_lane)} waits on line {gates[other].line} instead."
-        )
+        message, other_line = f"{state.name_lane(lane).capitalize()} waits here for others that never come", None
+        for other, lanes in self._waiting.items():
+            if other != rank and lanes.blocks[row] and other_line is None:
+                other_lane, other_line = int(lanes.ids[lanes.rows == row][0]), gates[other].line
+                message += f": {state.name_lane(other_lane)} waits on line {other_line} instead"
         advice = (
             "Every thread that a barrier or shuffle names must reach the same one. Move it out of any `if` or "
             "loop whose condition differs between those threads."
         )
-        return Finding("barrier", gates[rank].line, message, advice, gates[other].line)
+        return Finding("barrier", gates[rank].line, f"{message}.", advice, other_line)
 
 
 def _join(groups: dict[int, Lanes], rank: int, lanes: Lanes) -> None:

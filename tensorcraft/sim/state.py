@@ -1,7 +1,9 @@
 """The state of a running launch, and the reading and writing of operands."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from tensorcraft.sim.counters import Counters
 from tensorcraft.sim.lanes import WARP, Geometry, Lanes, coordinates
 from tensorcraft.sim.link import Address, Negated, Operand, Register, Word
 from tensorcraft.sim.memory import AddressSpace
+from tensorcraft.sim.pending import Pending
 from tensorcraft.sim.ptx import Variable
 from tensorcraft.sim.races import RaceDetector
 from tensorcraft.sim.undefined import Origins
@@ -27,16 +30,20 @@ class State:
     live: Lanes  # those that have not exited
     values: list[Array]
 
-    def __init__(self, geometry: Geometry, memory: AddressSpace, cell_size: int, count: bool) -> None:
-        self.geometry = geometry
-        self.memory = memory
-        self.races = RaceDetector(cell_size)
+    def __init__(
+        self, geometry: Geometry, memory: AddressSpace, cell_size: int, needs_clocks: bool, count: bool
+    ) -> None:
+        self.geometry, self.cluster_size = geometry, math.prod(geometry.cluster)
+        self.memory, self.cell_size = memory, cell_size
+        self.races = RaceDetector(cell_size, needs_clocks)
         self.origins = Origins(cell_size)
         self.counters = Counters() if count else None
         self.findings: dict[tuple[object, ...], Finding] = {}
         self.printed: list[str] = []
         self.spent = 0
         self.polled = False  # whether the lanes have just looked at something that others may change
+        self.progress = 0  # grows whenever something changes that a spinning thread could see
+        self.failed_waits: dict[int, Finding] = {}  # by line: what to report if nothing changes any more
 
     def start_batch(self, blocks: Array, registers: list[Array], unset_registers: list[int]) -> None:
         width = self.geometry.width
@@ -47,6 +54,7 @@ class State:
         for region in self.memory.regions:
             if region.space in ("shared", "local"):
                 region.renew(len(blocks) * (width if region.space == "local" else 1))
+        self.pending = Pending(len(blocks) * width, self.cell_size)
         self.races.start_batch(blocks, width)
         self.origins.start_batch(unset_registers)
         if self.counters:
@@ -134,7 +142,7 @@ class Operands:
 def _special_registers(geometry: Geometry, blocks: Array) -> dict[str, Array]:
     thread = np.arange(geometry.width)[None, :]
     lane = thread % WARP
-    values = {
+    values: dict[str, Any] = {
         "%laneid": lane,
         "%warpid": thread // WARP,
         "%smid": blocks[:, None] % MULTIPROCESSORS,
@@ -151,6 +159,13 @@ def _special_registers(geometry: Geometry, blocks: Array) -> dict[str, Array]:
         for axis, coordinate, extent in zip("xyz", coordinates(index, extents), extents, strict=True):
             values[f"%{name}.{axis}"] = coordinate if extent > 1 else 0
             values[f"%n{name}.{axis}"] = extent
+    rank: Any = 0
+    stride = 1
+    for axis, extent, blocks_along in zip("xyz", geometry.cluster, geometry.grid, strict=True):
+        values[f"%clusterid.{axis}"], values[f"%cluster_ctaid.{axis}"] = divmod(values[f"%ctaid.{axis}"], extent)
+        values[f"%nclusterid.{axis}"], values[f"%cluster_nctaid.{axis}"] = blocks_along // extent, extent
+        rank, stride = rank + stride * values[f"%cluster_ctaid.{axis}"], stride * extent
+    values |= {"%cluster_ctarank": rank, "%cluster_nctarank": stride}
     return {name: np.array(value, ndmin=2).astype(np.uint32) for name, value in values.items()}
 
 

@@ -13,12 +13,15 @@ from tensorcraft.sim.memory import Access, Region
 from tensorcraft.sim.values import Array
 
 UNSET = 1  # never written, and not yet used on any line
+_MARKED_GROUPS = 16  # the next numbers mark a `wgmma`'s results with its group, until that is waited for
+_FIRST_FINDING = UNSET + 1 + _MARKED_GROUPS
 _ADVICE = {
     "register": "C++ does not zero a variable: write `float sum = 0.0f;`, and set it on every path.",
     "shared": "Shared memory starts as garbage. Every element that is used must be written first, also at "
     "the edges: store 0 there, and do not let those threads return early.",
     "local": "C++ does not zero an array: write `float sums[4] = {};`. If others fill it, make it `__shared__`.",
     "global": "An output starts as garbage. Add up in a variable and store it once, instead of `+=` on memory.",
+    "wgmma": "Commit it, and wait for its group with `wgmma.wait_group`, before using the sums.",
     "shuffle": "A shuffle can read only from a lane that exists and takes part in it.",
 }
 
@@ -39,11 +42,11 @@ class Origins:
     def number(self, line: int, source: str, message: str, name: str = "") -> int:
         if (line, source + name) not in self._numbers:
             self._findings.append(Finding("uninitialized", line, message, _ADVICE[source]))
-            self._numbers[line, source + name] = len(self._findings) + UNSET
+            self._numbers[line, source + name] = len(self._findings) - 1 + _FIRST_FINDING
         return self._numbers[line, source + name]
 
     def findings(self, origins: Array) -> list[Finding]:
-        return [self._findings[number - UNSET - 1] for number in np.unique(origins) if number > UNSET]
+        return [self._findings[number - _FIRST_FINDING] for number in np.unique(origins) if number >= _FIRST_FINDING]
 
     def of(self, slots: list[int], lanes: Lanes, used_on: int | None) -> Array | None:
         """The origins of a result computed from these registers; None if all lanes are defined.
@@ -57,8 +60,32 @@ class Origins:
         if merged is None or not (merged := merged * lanes.mask).any():
             return None
         if used_on is not None and (unset := merged == UNSET).any():
-            merged[unset] = self.number(used_on, "register", "A variable is used before it is given a value.")
+            merged[unset] = self._unset_variable(used_on)
+        if used_on is not None and (early := _is_marked(merged)).any():
+            merged[early] = self.number(
+                used_on, "wgmma", "A result of `wgmma` is used while it is still being computed."
+            )
         return merged
+
+    def mark_running(self, origins: Array | None, committed: Array, line: int) -> Array:
+        """Origins for sums that a `wgmma` has begun, given those of its inputs."""
+        mark = (UNSET + 1 + committed % _MARKED_GROUPS).astype(np.uint16)
+        if origins is None:
+            return mark
+        if (unset := origins == UNSET).any():
+            origins = np.where(unset, np.uint16(self._unset_variable(line)), origins)
+        return np.where(origins >= _FIRST_FINDING, origins, mark)
+
+    def _unset_variable(self, line: int) -> int:
+        return self.number(line, "register", "A variable is used before it is given a value.")
+
+    def finish_running(self, lanes: Lanes, committed: Array, still_running: int) -> None:
+        if not self.registers:
+            return
+        origins = np.stack([lanes.expand(found) for found in self.registers.values()])
+        age = (committed - (origins.astype(np.int32) - UNSET - 1)) % _MARKED_GROUPS
+        origins[lanes.mask & _is_marked(origins) & (age > still_running)] = 0
+        self.registers = {slot: left for slot, left in zip(self.registers, origins, strict=True) if left.any()}
 
     def assign(self, slot: int, origins: Array | None, only: Lanes | None) -> None:
         if only is not None and (origins is not None or slot in self.registers):
@@ -96,3 +123,7 @@ class Origins:
             size = max(access.region.data.size, access.region.stride)
             self._cells[access.region] = np.zeros(size // self._cell_size, np.uint16)
         return self._cells[access.region].reshape(-1, access.width // self._cell_size)
+
+
+def _is_marked(origins: Array) -> Array:
+    return (origins > UNSET) & (origins < _FIRST_FINDING)

@@ -2,7 +2,17 @@
 
 from collections.abc import Callable
 
-from tensorcraft.sim.instructions import arithmetic, calls, collectives, transfers
+from tensorcraft.sim.instructions import (
+    arithmetic,
+    calls,
+    collectives,
+    copies,
+    matrices,
+    mbarriers,
+    signals,
+    transfers,
+    warpgroups,
+)
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.state import Operands, Step
 
@@ -11,4 +21,9 @@ DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     **transfers.DECODERS,
     **collectives.DECODERS,
     **calls.DECODERS,
+    **signals.DECODERS,
+    **mbarriers.DECODERS,
+    **copies.DECODERS,
+    **matrices.DECODERS,
+    **warpgroups.DECODERS,
 }

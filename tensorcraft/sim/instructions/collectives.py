@@ -1,43 +1,25 @@
-"""Barriers, shuffles, votes and warp reductions, and the gates at which lanes wait for them."""
+"""Barriers, shuffles, votes and warp reductions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from tensorcraft.sim.instructions import signals
 from tensorcraft.sim.instructions.integers import Function
-from tensorcraft.sim.lanes import WARP, Lanes, for_each_lane, warp_bits
+from tensorcraft.sim.lanes import WARP, for_each_lane, warp_bits
 from tensorcraft.sim.link import Instruction, items, registers_in
 from tensorcraft.sim.state import Operands, Reader, State, Step
 from tensorcraft.sim.values import Array, Unsupported
 
 
-@dataclass(frozen=True)
-class Gate:
-    """Lanes pass when all their peers have arrived: the whole block, or the members of a warp's mask."""
-
-    opcode: str
-    line: int
-    read_members: Reader | None
-
-    def is_open(self, state: State, arrived: Lanes) -> Array:
-        if self.read_members is None:
-            return ~Lanes(state.live.mask & ~arrived.mask).blocks[:, None]
-        return self.read_members(state) & for_each_lane(state.live.warp_bits & ~arrived.warp_bits) == 0
-
-
-def gate(instruction: Instruction, operands: Operands) -> Gate:
-    whole_block = instruction.name in ("bar", "barrier") and "warp" not in instruction.modifiers
-    read_members = None if whole_block else operands.reader(instruction.operands[-1], "u32")
-    return Gate(instruction.opcode, instruction.line, read_members)
-
-
 def _barrier(instruction: Instruction, operands: Operands) -> Step:
     if "warp" in instruction.modifiers:
-        return lambda state: state.races.warp_barrier(state.lanes)
+        return lambda state: state.races.order.warp_barrier(state.lanes)
     reduces = "red" in instruction.modifiers
-    if instruction.choice("arrive", "cluster") or len(instruction.operands) != (3 if reduces else 1):
-        raise Unsupported(f"the named or cluster barrier `{instruction.opcode}`")
+    if "arrive" in instruction.modifiers:
+        return signals.arrive(instruction, operands)
+    if len(instruction.operands) != (3 if reduces else 1):
+        raise Unsupported(f"the instruction `{instruction.opcode}` on a named barrier")
 
     def barrier(state: State) -> None:
         state.races.block_barrier(state.lanes, everyone=state.lanes.count == state.live.count)
@@ -162,6 +144,19 @@ def _across_members(instruction: Instruction, operands: Operands) -> Step:
     return step
 
 
+def _elect(instruction: Instruction, operands: Operands) -> Step:
+    write_lane, write_chosen = map(operands.writer, items(instruction.operands[0]))
+    read_members = operands.reader(instruction.operands[1], "u32")
+
+    def elect(state: State) -> None:
+        members = _members(state, read_members)
+        leader = np.bitwise_count(~members & members - 1).astype(np.uint32)
+        write_lane(state, leader, None)
+        write_chosen(state, leader == state.special["%laneid"], None)
+
+    return elect
+
+
 def _active_mask(instruction: Instruction, operands: Operands) -> Step:
     write = operands.writer(instruction.operands[0])
     return lambda state: write(state, for_each_lane(state.lanes.warp_bits), None)
@@ -174,5 +169,6 @@ DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     "vote": _vote,
     "redux": _across_members,
     "match": _across_members,
+    "elect": _elect,
     "activemask": _active_mask,
 }

@@ -6,8 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorcraft.sim import access
+from tensorcraft.sim.instructions import signals
 from tensorcraft.sim.instructions.integers import Function
 from tensorcraft.sim.link import Address, Instruction, Operand, Register, items, registers_in
+from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT
 from tensorcraft.sim.ptx import Variable
 from tensorcraft.sim.state import Operands, Reader, State, Step
 from tensorcraft.sim.values import FLOATS, TYPES, UNSIGNED, Array, Unsupported
@@ -30,7 +32,7 @@ def address_reader(operand: Operand, operands: Operands, line: int) -> Reader:
 
 
 def _item_kind(instruction: Instruction) -> str:
-    if not instruction.types or "shared::cluster" in instruction.modifiers or "async" in instruction.modifiers:
+    if not instruction.types or "async" in instruction.modifiers:
         raise Unsupported(f"the instruction `{instruction.opcode}`")
     return instruction.types[0]
 
@@ -65,7 +67,9 @@ def _load(instruction: Instruction, operands: Operands) -> Step:
         values = values.view(dtype)
         for item, write in enumerate(writers):
             write(state, values[:, :, item], None if origins is None else origins[:, :, item])
-        state.polled |= polls
+        if polls:
+            state.polled = True
+            signals.acquire_flags(state)
 
     return load
 
@@ -77,7 +81,7 @@ def _store(instruction: Instruction, operands: Operands) -> Step:
     read_address = address_reader(place, operands, line)
     readers = [operands.reader(source, kind) for source in items(sources)]
     slots = [list(registers_in(source)) for source in items(sources)]
-    atomic = _is_atomic(instruction)
+    atomic, release = _is_atomic(instruction), _fence(instruction, operands)
 
     def store(state: State) -> None:
         values, origins = np.empty((*state.lanes.mask.shape, len(readers)), raw), None
@@ -88,7 +92,7 @@ def _store(instruction: Instruction, operands: Operands) -> Step:
                 origins[:, :, item] = found
         access.store(state, read_address(state), values, origins, line, atomic)
         if "release" in instruction.modifiers:
-            state.races.fence(state.lanes)
+            release(state)
 
     return store
 
@@ -113,8 +117,11 @@ def _atomic(instruction: Instruction, operands: Operands) -> Step:
     place, *sources = instruction.operands[has_result:]
     kind, line = _item_kind(instruction), instruction.line
     operation = instruction.choice(*_ATOMICS)
-    if operation is None or instruction.choice("v2", "v4", "v8"):
+    if operation is None:
         raise Unsupported(f"the instruction `{instruction.opcode}`")
+    if vector := instruction.choice("v2", "v4", "v8"):
+        return _atomic_by_element(instruction, operands, vector)
+    release = _fence(instruction, operands)
     dtype, size = FLOATS.get(kind.removesuffix("x2")) or TYPES[kind], TYPES[kind].itemsize
     read_address = address_reader(place, operands, line)
     readers = [operands.reader(source, kind) for source in sources[: 2 if operation == "cas" else 1]]
@@ -135,10 +142,31 @@ def _atomic(instruction: Instruction, operands: Operands) -> Step:
             access.write(state, target, final.view(current.dtype), None, atomic=True)
             previous[target.lanes.mask] = seen.view(current.dtype)[:, 0]
         if instruction.choice("release", "acq_rel"):
-            state.races.fence(state.lanes)
+            release(state)
         if write:
             write(state, previous, None)
             state.polled = True
+            signals.acquire_flags(state)
+
+    return step
+
+
+def _atomic_by_element(instruction: Instruction, operands: Operands, vector: str) -> Step:
+    *results, place, sources = instruction.operands
+    assert isinstance(place, Address)
+    opcode, size = instruction.opcode.replace(f".{vector}", ""), TYPES[instruction.types[0]].itemsize
+    steps = []
+    for number, source in enumerate(items(sources)):
+        parts = [
+            *(items(group)[number] for group in results),
+            Address(place.base, place.offset + number * size),
+            source,
+        ]
+        steps.append(_atomic(Instruction(opcode, parts, instruction.line), operands))
+
+    def step(state: State) -> None:
+        for update in steps:
+            update(state)
 
     return step
 
@@ -166,9 +194,44 @@ def _take_turns(function: Function, index: Array, current: Array, arguments: lis
 
 
 def _fence(instruction: Instruction, operands: Operands) -> Step:
-    if instruction.choice("gl", "gpu", "sys"):
-        return lambda state: state.races.fence(state.lanes)
+    def fence(state: State) -> None:
+        signals.release_flags(state)
+        if not instruction.choice("cta", "cluster"):
+            state.races.fence(state.lanes)
+
+    orders_threads = not instruction.choice("proxy", "mbarrier_init")
+    return fence if orders_threads else _nothing(instruction, operands)
+
+
+def _nothing(instruction: Instruction, operands: Operands) -> Step:
     return lambda state: None
+
+
+def _test_space(instruction: Instruction, operands: Operands) -> Step:
+    write, read = operands.writer(instruction.operands[0]), operands.reader(instruction.operands[1], "s64")
+    space = instruction.modifiers[0].partition("::")[0]
+
+    def test(state: State) -> None:
+        address = read(state)
+        claims = [region.claims(address) for region in state.memory.regions if region.space == space]
+        write(state, np.any([np.zeros(address.shape, bool), *claims], axis=0), None)
+
+    return test
+
+
+def _map_to_block(instruction: Instruction, operands: Operands) -> Step:
+    result, address, rank = instruction.operands
+    write, read_address, read_rank = (
+        operands.writer(result),
+        operands.reader(address, "s64"),
+        operands.reader(rank, "s32"),
+    )
+
+    def step(state: State) -> None:
+        mark = (read_rank(state).astype(np.int64) + 1) * (state.cluster_size > 1) << RANK_SHIFT
+        write(state, read_address(state) & ~RANK_BITS | mark, None)
+
+    return step
 
 
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
@@ -179,5 +242,7 @@ DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     "red": _atomic,
     "membar": _fence,
     "fence": _fence,
-    **dict.fromkeys(("prefetch", "prefetchu", "nanosleep"), lambda instruction, operands: lambda state: None),
+    "isspacep": _test_space,
+    "mapa": _map_to_block,
+    **dict.fromkeys(("prefetch", "prefetchu", "nanosleep", "setmaxnreg", "griddepcontrol"), _nothing),
 }

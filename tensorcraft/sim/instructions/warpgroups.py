@@ -1,0 +1,113 @@
+"""`wgmma`: four warps multiply matrices that descriptors locate in shared memory, and collect the sums later."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorcraft.findings import Finding
+from tensorcraft.sim import access, transfer
+from tensorcraft.sim.instructions.copies import group_step
+from tensorcraft.sim.instructions.matrices import shape_and_kinds
+from tensorcraft.sim.lanes import WARP, WARPGROUP, Crew
+from tensorcraft.sim.link import Group, Instruction, Operand, Word
+from tensorcraft.sim.matrix import ELEMENTS, Fragment, Matrix, multiply_add, to_lanes
+from tensorcraft.sim.state import Operands, State, Step
+from tensorcraft.sim.tensor_maps import CHUNK, swizzled
+from tensorcraft.sim.values import Array, integer
+
+_K_BYTES = 32
+_SPANS = (CHUNK, 128, 64, 32)  # by the descriptor's swizzle mode
+
+
+def _chunk_addresses(state: State, descriptor: int, rows: int, k_major: bool) -> Array:
+    """Where the operand's 16-byte chunks lie: (rows, chunks of K), or (K, chunks of rows) for transposed halves."""
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) * CHUNK for shift in (0, 16, 32))
+    span = _SPANS[descriptor >> 62]
+    outer, inner = np.indices((rows, _K_BYTES // CHUNK) if k_major else (_K_BYTES // 2, 2 * rows // CHUNK))
+    if span == CHUNK and not k_major:
+        leading, stride = stride, leading
+    inner_span, in_span = np.divmod(inner * CHUNK, span)
+    offsets = outer // 8 * stride + outer % 8 * span + inner_span * leading + in_span
+    return swizzled(state.memory.shared_address(start) + offsets, span)
+
+
+def _in_shared_memory(
+    operand: Operand, operands: Operands, kind: str, rows: int, k_major: bool, line: int, split: bool
+) -> Callable[[State], Matrix]:
+    """With `split`, each warp gets its own 16 rows; otherwise each gets them all."""
+    read_descriptor, dtype = operands.reader(operand, "u64"), ELEMENTS[kind]
+
+    def read(state: State) -> Matrix:
+        lanes = state.lanes
+        descriptors = lanes.expand(read_descriptor(state)).reshape(-1)
+        shape = (lanes.mask.size // WARP, 16 if split else rows, _K_BYTES // dtype.itemsize)
+        values, origins = np.zeros(shape, dtype), None
+        for ids in lanes.ids.reshape(-1, WARPGROUP):
+            addresses = _chunk_addresses(state, int(descriptors[ids[0]]), rows, k_major)
+            crew = Crew(lanes.mask.shape, np.resize(ids, addresses.size))
+            parts = access.resolve_for(state, crew, addresses.reshape(-1), 4, CHUNK // 4, line, "multiplies")
+            if len(parts) != 1 or parts[0].lanes.count != crew.count:
+                raise state.halt(Finding("out_of_bounds", line, "A descriptor reaches out of its array."))
+            words, found = access.read(state, parts[0], atomic=False)
+            state.pending.groups["wgmma"].add(transfer.begin_read(state, parts[0]))
+            tile = Matrix(words.view(dtype), None if found is None else np.repeat(found, 4 // dtype.itemsize, axis=1))
+            tile = tile.map(lambda array, outer=len(addresses): array.reshape(1, outer, -1))  # type: ignore[misc]
+            tile = (tile if k_major else tile.transposed()).map(lambda array: array.reshape(-1, *shape[1:]))
+            values[ids[::WARP] // WARP] = tile.values
+            if tile.origins is not None:
+                origins = np.zeros(shape, np.uint16) if origins is None else origins
+                origins[ids[::WARP] // WARP] = tile.origins
+        return Matrix(values, origins)
+
+    return read
+
+
+def _multiply(instruction: Instruction, operands: Operands) -> Step:
+    (m, n, k), (sum_kind, a_kind, b_kind) = shape_and_kinds(instruction)
+    sum_registers, a, b, accumulates, *rest = instruction.operands
+    flags = [integer(flag.text) for flag in rest if isinstance(flag, Word)]
+    negated, transposed, line = bool(flags) and flags[0] != flags[1], flags[2:] or [0], instruction.line
+    sums = Fragment(sum_registers, operands, "c", sum_kind, (16, n))
+    read_accumulates = operands.reader(accumulates, "pred")
+    read_b = _in_shared_memory(b, operands, b_kind, n, not transposed[-1], line, split=False)
+    a_registers = Fragment(a, operands, "a", a_kind, (16, k)) if isinstance(a, Group) else None
+    read_a = None if a_registers else _in_shared_memory(a, operands, a_kind, m, not transposed[0], line, split=True)
+
+    def step(state: State) -> None:
+        left = read_a(state) if read_a else a_registers and a_registers.read(state, line)
+        assert left is not None
+        left = Matrix(-left.values, left.origins) if negated else left
+        keeps = state.lanes.expand(read_accumulates(state)).reshape(-1)[::WARP, None, None]
+        old = sums.read(state, None).map(lambda array: np.where(keeps, array, array.dtype.type(0)))
+        result = multiply_add(left, read_b(state), old, a_kind, sums.dtype, "satfinite" in instruction.modifiers)
+        words, origins = to_lanes(state, result, 4, sums.places)
+        committed = state.pending.groups["wgmma"].committed.reshape(*state.lanes.mask.shape, 1)
+        sums.registers.write(
+            state, words, np.broadcast_to(state.origins.mark_running(origins, committed, line), words.shape)
+        )
+
+    return step
+
+
+def _wait(instruction: Instruction) -> Step:
+    release_operands, (still_running,) = group_step(instruction, "wgmma"), instruction.operands
+    assert isinstance(still_running, Word)
+
+    def step(state: State) -> None:
+        release_operands(state)
+        state.races.clocks.synchronise(state.lanes, WARPGROUP)  # it has ended for the whole warpgroup
+        committed = state.pending.groups["wgmma"].committed.reshape(state.lanes.mask.shape)
+        state.origins.finish_running(state.lanes, committed, integer(still_running.text))
+
+    return step
+
+
+def _decode(instruction: Instruction, operands: Operands) -> Step:
+    if "mma_async" in instruction.modifiers:
+        return _multiply(instruction, operands)
+    if "fence" in instruction.modifiers:
+        return lambda state: None
+    return _wait(instruction) if "wait_group" in instruction.modifiers else group_step(instruction, "wgmma")
+
+
+DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {"wgmma": _decode}

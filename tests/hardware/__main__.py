@@ -1,0 +1,92 @@
+"""Record what the GPU, Nsight Compute and compute-sanitizer say. Name parts to record only those."""
+
+import csv
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from hardware import RECORDED, faults, fingerprint, programs, traffic
+from tensorcraft.runtime.compiler import compile_kernels
+from tensorcraft.runtime.selection import gpu_backend
+
+# What each tool prints for a fault of its own kind, as opposed to a crash that another tool would explain.
+TOOLS = {
+    "memcheck": r"Invalid __|Invalid (?:generic|atomic)|[Mm]isaligned|Assertion|Out-of-range",
+    "racecheck": r"Race reported|hazard detected",
+    "synccheck": r"Barrier error",
+    "initcheck": r"Uninitialized __",
+}
+
+
+def save(name, records):
+    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in records.items())
+    (RECORDED / name).write_text(f"{{\n{lines}\n}}\n")
+
+
+def record_programs():
+    results = {}
+    for name, source in programs.PROGRAMS.items():
+        results[f"{name}.source"] = np.array(fingerprint(source))
+        results |= {f"{name}.{key}": value for key, value in programs.run(name, gpu_backend(0)).items() if value.any()}
+    np.savez_compressed(RECORDED / "programs.npz", **results)
+
+
+def launch_for_profiler():
+    for name in traffic.KERNELS:
+        gpu_backend(0).run(traffic.launch(name, gpu_backend(0)))
+    gpu_backend(0).xp.cuda.runtime.deviceSynchronize()
+
+
+def record_traffic():
+    command = ["ncu", "--csv", "--clock-control=none", f"--kernel-name=regex:^({traffic.NAMES})$"]
+    command += [f"--metrics={','.join(traffic.METRICS.values())}", sys.executable, "-m", "hardware", "launch"]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    rows = csv.DictReader(line for line in output.splitlines() if line.startswith('"'))
+    values = {
+        (int(row["ID"]), row["Metric Name"]): int(float(row["Metric Value"].split()[0].replace(",", "")))
+        for row in rows
+    }
+    records = {
+        name: {"source": fingerprint(source)} | {key: values[number, metric] for key, metric in traffic.METRICS.items()}
+        for number, (name, (source, *_)) in enumerate(traffic.KERNELS.items())
+    }
+    save("traffic.json", records)
+
+
+def record_faults():
+    names = [name for name in faults.FAULTS if name not in faults.SIMULATOR_ONLY]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(12) as pool:
+
+        def build(name, mended):
+            path = Path(folder, f"{names.index(name)}-{mended}.{faults.blocks(name)}.cubin")
+            path.write_bytes(compile_kernels(faults.source(name, mended), ["k"], "sm_90a").kernels["k"].cubin)
+            return path
+
+        def finds_a_fault(tool, *paths):
+            launcher = [sys.executable, "-P", Path(__file__).with_name("launch_cubins.py")]
+            launcher += [str(faults.THREADS), str(faults.DYNAMIC_SHARED), *paths]
+            command = ["compute-sanitizer", f"--tool={tool}", "--padding=1024", *launcher]
+            output = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+            found = bool(re.search(TOOLS[tool], output))
+            assert found or output.splitlines().count("launched") == len(paths), output
+            return found
+
+        cubins, twins = {name: build(name, False) for name in names}, [build(name, True) for name in names]
+        verdicts = {(name, tool): pool.submit(finds_a_fault, tool, cubins[name]) for name in names for tool in TOOLS}
+        found_by = {name: [tool for tool in TOOLS if verdicts[name, tool].result()] for name in names}
+        save(
+            "faults.json",
+            {name: {"source": fingerprint(faults.source(name)), "found_by": found_by[name]} for name in names},
+        )
+        print("Tools that object to a mended twin:", [tool for tool in TOOLS if finds_a_fault(tool, *twins)] or "none")
+
+
+PARTS = {"programs": record_programs, "traffic": record_traffic, "faults": record_faults}
+for part in sys.argv[1:] or PARTS:
+    (PARTS | {"launch": launch_for_profiler})[part]()

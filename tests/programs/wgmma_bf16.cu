@@ -1,0 +1,24 @@
+// A transposed across two 64-byte spans, and B with K contiguous.
+#include "async_copy.cuh"
+
+__device__ uint64_t describe(const void* start, uint64_t leading, uint64_t stride, uint64_t swizzle) {
+    return (tc::shared_address(start) & 0x3FFFF) >> 4 | leading >> 4 << 16 | stride >> 4 << 32 | swizzle << 62;
+}
+
+// launch: grid=1, block=128
+__global__ void product(const int* I, int* R) {
+    __shared__ __align__(1024) unsigned tiles[4096];
+    for (int i = threadIdx.x; i < 4096; i += 128) tiles[i] = (I[i] & 0x80e080e0) | 0x40004000;
+    tc::fence_for_async_reads();
+    __syncthreads();
+    const uint64_t a = describe(tiles, 2048, 512, 2), b = describe(tiles + 2048, 16, 512, 2);
+    float c[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+    asm volatile("wgmma.fence.sync.aligned;"
+                 "wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, %7},"
+                 "%8, %9, 1, 1, 1, 1, 0;"
+                 "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]), "+f"(c[4]), "+f"(c[5]), "+f"(c[6]), "+f"(c[7])
+                 : "l"(a), "l"(b)
+                 : "memory");
+    for (int i = 0; i < 8; ++i) R[2 * threadIdx.x + i / 4] += int(c[i] * 4) * (2 * i + 1);
+}
