@@ -1,11 +1,24 @@
 """Parse PTX text into functions, scopes and statements. Names are resolved later, in link.py."""
 
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tensorcraft.sim.values import TYPES, Unsupported, literal_bytes
+from tensorcraft.sim.values import TYPES, Unsupported, integer, literal_bytes
 
 SOURCE_NAME = "kernel.cu"
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Bytes of an initialiser that are known only once its target has an address."""
+
+    place: int
+    size: int
+    target: str
+    offset: int
+    shift: int  # a packed struct takes an address one byte at a time
 
 
 @dataclass(frozen=True)
@@ -14,7 +27,22 @@ class Variable:
     space: str
     size: int | None  # None for `extern __shared__`
     alignment: int
-    initial: bytes = b""
+    constants: bytes = b""
+    pointers: tuple[Pointer, ...] = ()
+
+    @property
+    def initial(self) -> bytes:
+        return self.contents({})
+
+    def contents(self, addresses: Mapping[str, int]) -> bytes:
+        """What the variable starts with, given where the others are."""
+        data = bytearray(self.constants)
+        for pointer in self.pointers:
+            if pointer.target not in addresses:
+                raise Unsupported(f"the address of `{pointer.target}` in an initialiser")
+            address = (addresses[pointer.target] + pointer.offset) % 2**64 >> pointer.shift
+            data[pointer.place : pointer.place + pointer.size] = address.to_bytes(8, "little")[: pointer.size]
+        return bytes(data)
 
 
 @dataclass(frozen=True)
@@ -46,28 +74,33 @@ class Module:
     variables: dict[str, Variable]
 
 
-_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.S)
+_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
 _TOKEN = re.compile(
-    r"""\s*(?:
+    r"""\s*+(?:
       (?P<ignored>\.(?:version|target|address_size|file)\b[^\n]*|\.section\b[^{]*\{[^}]*\}|;)
     | (?P<location>\.loc\b[^\n]*)
     | (?P<brace>[{}])
     | (?P<table>[\w$]+)\s*:\s*\.branchtargets(?P<targets>[^;]*);
     | (?P<label>[\w$]+)\s*:(?!:)
-    | (?:\.(?:visible|extern|weak)\s+)?\.(?:entry|func)\b(?P<header>[^{;]*)(?P<opens>[{;])
+    | (?:\.(?:visible|extern|weak)\s+)?\.(?:entry|func)\b(?P<header>(?:"\s*;|[^{;])*+)(?P<opens>[{;])
     | (?P<statement>[^;]+);
     )""",
     re.X,
 )
-_HEADER = re.compile(r"\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?")
-_LOCATION = re.compile(r"\.loc\s+(\d+\s+\d+\s+\d+)(?:.*inlined_at\s+(\d+\s+\d+\s+\d+))?")
+_HEADER = re.compile(r"\s*+(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?")
+_LOCATION = re.compile(r"\.loc\s+(\d+\s+\d{1,9}\s+\d+)(?:.*inlined_at\s+(\d+\s+\d{1,9}\s+\d+))?")
 _INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.S)
-_VARIABLE = re.compile(r"(.*?)([\w$%]+)\s*((?:\[\s*\d*\s*\]\s*)*)(?:=(.*))?$", re.S)
+_REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s*(.*)", re.S)
+_VARIABLE = re.compile(
+    r"((?:\.align\s+\w+\s*|\.attribute\s*\([^)]*\)\s*|\.[\w:]+\s*)++)([\w$%]+)\s*((?:\[[\w\s]*\]\s*)*)(?:=(.*))?$", re.S
+)
+_POINTER = re.compile(r"(?:(0[xX][fF]{2}(?:00){0,7})\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+?(-?\d\w*))?\)?")
+_CARRY = "%carry"
 _SPACES = ("param", "shared", "local", "const", "global")
 
 
 def parse(text: str) -> Module:
-    text = _COMMENT.sub(lambda match: match[1] or "", text).rstrip()
+    text = _COMMENT.sub(lambda match: match[1] or " ", text).rstrip()
     locations = _Locations(text)
     scopes = [Scope()]
     functions: dict[str, Function] = {}
@@ -84,6 +117,8 @@ def parse(text: str) -> Module:
             scopes[-1].items.append(inner)
             scopes.append(inner)
         elif token["brace"]:
+            if len(scopes) == 1:
+                raise Unsupported("PTX with a `}` that closes nothing")
             scopes.pop()
         elif token["table"]:
             scopes[-1].jump_tables[token["table"]] = re.findall(r"[\w$]+", token["targets"])
@@ -94,7 +129,9 @@ def parse(text: str) -> Module:
             scopes.append(Scope())
             functions[name] = Function(_variables(parameters), _variables(results), scopes[-1])
         elif token["statement"]:
-            _add_statement(scopes[-1], token["statement"].strip(), locations.line)
+            _add_statement(scopes, token["statement"].strip(), locations.line)
+    if len(scopes) > 1:
+        raise Unsupported("PTX with a `{` that is never closed")
     return Module(functions, scopes[0].variables)
 
 
@@ -123,17 +160,29 @@ def _groups(pattern: re.Pattern[str], text: str) -> tuple[str, ...]:
     return match.groups("")
 
 
-def _add_statement(scope: Scope, text: str, line: int) -> None:
+def _add_statement(scopes: list[Scope], text: str, line: int) -> None:
+    scope = scopes[-1]
     if text.startswith(".reg"):
-        kind, names = _groups(re.compile(r"\.reg\s*\.(\w+)\s*(.*)", re.S), text)
-        for name in names.split(","):
-            scope.registers[re.sub(r"<\d+>", "<>", name.strip())] = kind
+        kind, names = _groups(_REGISTERS, text)
+        for name in "".join(names.split()).split(","):
+            scope.registers[re.sub(r"<\w+>", "<>", name)] = kind
     elif not text.startswith("."):
+        if len(scopes) == 1:
+            raise Unsupported(f"the PTX text `{text[:40]}` outside a function")
         guard, opcode, operands = _groups(_INSTRUCTION, text)
-        scope.items.append(Statement(opcode, operands, guard.replace(" ", ""), line))
-    elif not text.startswith((".pragma", ".callprototype", ".alias")):
+        operands = _naming_the_carry(opcode, operands, scopes[1])
+        scope.items.append(Statement(opcode, operands, "".join(guard.split()), line))
+    elif not text.startswith((".pragma", ".callprototype", ".calltargets", ".alias")):
         variable = _variable(text)
         scope.variables[variable.name] = variable
+
+
+def _naming_the_carry(opcode: str, operands: str, function: Scope) -> str:
+    """The carry flag becomes one more result or source, so that it is tracked like any other register."""
+    reads, writes = opcode.startswith(("addc.", "subc.", "madc.")), "cc" in opcode.split(".")
+    if reads or writes:
+        function.registers[_CARRY] = "pred"
+    return (operands.replace(",", f"|{_CARRY},", 1) if writes else operands) + f", {_CARRY}" * reads
 
 
 def _variables(text: str) -> list[Variable]:
@@ -147,14 +196,33 @@ def _variable(text: str) -> Variable:
     kind = next((word for word in words if word in TYPES), None)
     if space is None or kind is None:
         raise Unsupported(f"the declaration `{text[:60]}`")
-    item_size = size = TYPES[kind].itemsize
-    for extent in re.findall(r"\d+", extents):
-        size *= int(extent)
-    alignment = re.search(r"\.align\s+(\d+)", attributes)
+    width = next((int(word[1]) for word in words if word in ("v2", "v4", "v8")), 1)
+    lengths = [integer(length) for length in re.findall(r"\w+", extents)]
+    alignment = re.search(r"\.align\s+(\w+)", attributes)
+    constants, pointers = _initialiser(initial, kind)
+    size = row = width * TYPES[kind].itemsize * math.prod(lengths)
+    is_open = len(lengths) < extents.count("[")
+    if is_open and row:
+        size = -(-len(constants) // row) * row
+    has_short_rows = initial.count("{") > 1 and len(constants) != size
+    if has_short_rows or len(constants) > size:
+        raise Unsupported(f"the initialiser of `{name}`, which does not match its shape")
     return Variable(
         name,
         space,
-        None if "[]" in extents else size,
-        int(alignment[1]) if alignment else item_size,
-        b"".join(literal_bytes(item, kind) for item in re.findall(r"[^\s{},]+", initial)),
+        None if is_open and not constants else size,
+        integer(alignment[1]) if alignment else width * TYPES[kind].itemsize,
+        constants,
+        pointers,
     )
+
+
+def _initialiser(text: str, kind: str) -> tuple[bytes, tuple[Pointer, ...]]:
+    size, constants, pointers = TYPES[kind].itemsize, bytearray(), []
+    for item in re.findall(r"[^{},]+", "".join(text.split())):
+        if pointer := _POINTER.fullmatch(item):
+            mask, target, offset = pointer.groups()
+            shift = integer(mask or "0xFF").bit_length() - 8
+            pointers.append(Pointer(len(constants), size, target, integer(offset or "0"), shift))
+        constants += bytes(size) if pointer else literal_bytes(item, kind)
+    return bytes(constants), tuple(pointers)

@@ -1,6 +1,7 @@
 """PTX's types and literals as NumPy values, and its rounding modes."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -32,9 +33,9 @@ TYPES: dict[str, DType] = {
     **dict.fromkeys(("e4m3x2", "e5m2x2"), UNSIGNED[2]),
 }
 
-_INTEGER = re.compile(r"(-?)(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d*)U?")
+_INTEGER = re.compile(r"(-?)(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9][0-9]{0,19})U?")
 _FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")
-_DECIMAL = re.compile(r"-?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
+_DECIMAL = re.compile(r"(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 
 
 def integer(text: str) -> int:
@@ -53,14 +54,20 @@ def uniform(value: int, dtype: DType) -> Array:
 
 
 def literal(text: str, kind: str) -> Array:
-    dtype = TYPES[kind]
-    if bits := _FLOAT_BITS.fullmatch(text):
-        written_as = FLOATS["f32" if bits[1] else "f64"]
-        value = uniform(int(bits[1] or bits[2], 16), written_as)
-        return value.astype(dtype) if kind in FLOATS else resize(value, dtype)
-    if _DECIMAL.fullmatch(text):
-        return np.full((1, 1), float(text), dtype)
-    return uniform(integer(text), dtype)
+    dtype, magnitude = TYPES[kind], text.removeprefix("-")
+    if bits := _FLOAT_BITS.fullmatch(magnitude):
+        value = uniform(int(bits[1] or bits[2], 16), FLOATS["f32" if bits[1] else "f64"])
+    elif _DECIMAL.fullmatch(magnitude):
+        value = np.full((1, 1), float(magnitude))
+    elif kind in FLOATS:
+        value = np.full((1, 1), float(integer(magnitude) % 2**64))
+    else:
+        return uniform(integer(text), dtype)
+    if kind not in FLOATS and value.itemsize != dtype.itemsize:
+        raise Unsupported(f"the constant `{text}` as `{kind}`")
+    value = value if text == magnitude else -value
+    with np.errstate(all="ignore"):
+        return value.astype(dtype) if kind in FLOATS else value.view(dtype)
 
 
 def literal_bytes(text: str, kind: str) -> bytes:
@@ -90,16 +97,26 @@ def pack(*parts: Array) -> Array:
     return whole
 
 
+TO_WHOLE: dict[str, Callable[[Array], Array]] = {
+    "rn": np.rint,
+    "rz": np.trunc,
+    "rm": np.floor,
+    "rp": np.ceil,
+    "rna": lambda value: np.trunc(value + np.copysign(0.5, value)),
+}
+
+
+def quantised(exact: Array, dtype: DType, mode: str, fraction_bits: int | None = None) -> Array:
+    """Round doubles to the precision of `dtype`. They stay doubles, and may exceed its largest number."""
+    limits = ml_dtypes.finfo(dtype)
+    last_place = np.maximum(np.frexp(exact)[1] - 1, limits.minexp) - (fraction_bits or limits.nmant)
+    return np.ldexp(TO_WHOLE[mode](np.ldexp(exact, -last_place)), last_place)
+
+
 def rounded(exact: Array, dtype: DType, mode: str | None) -> Array:
-    """Round a wider value to nearest (`rn`), toward zero (`rz`), down (`rm`) or up (`rp`)."""
-    nearest = exact.astype(dtype)
-    if mode in (None, "rn"):
-        return nearest
-    widened = nearest.astype(exact.dtype)
-    if mode == "rz":
-        overshot, target = np.abs(widened) > np.abs(exact), 0.0
-    elif mode == "rm":
-        overshot, target = widened > exact, -np.inf
-    else:
-        overshot, target = widened < exact, np.inf
-    return np.where(overshot, np.nextafter(nearest, np.asarray(target, dtype)), nearest)
+    """Round doubles to nearest (`rn`), toward zero (`rz`), down (`rm`) or up (`rp`)."""
+    if mode in (None, "rn") and dtype != FLOATS["bf16"]:  # ml_dtypes would round twice, by way of float32
+        return exact.astype(dtype)
+    largest = float(ml_dtypes.finfo(dtype).max)
+    low, high = -largest if mode in ("rz", "rp") else -np.inf, largest if mode in ("rz", "rm") else np.inf
+    return np.where(np.isinf(exact), exact, quantised(exact, dtype, mode or "rn").clip(low, high)).astype(dtype)

@@ -6,11 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorcraft.sim.flow import reads
-from tensorcraft.sim.instructions import floats, integers
-from tensorcraft.sim.instructions.integers import Function, Meaning
-from tensorcraft.sim.link import Group, Instruction, items, registers_in
-from tensorcraft.sim.state import Operands, State, Step
+from tensorcraft.sim.instructions import carry, conversions, floats, integers, video
+from tensorcraft.sim.instructions.integers import Function, Meaning, refusal, require_form
+from tensorcraft.sim.link import Group, Instruction, Operand, Register, Word, items, registers_in
+from tensorcraft.sim.state import Operands, State, Step, Writer
 from tensorcraft.sim.values import FLOATS, TYPES, Array, Unsupported, pack, split
+
+
+def _writer(result: Operand, operands: Operands) -> Writer:
+    if not isinstance(result, Register) and result != Word("_"):
+        raise Unsupported(f"the result `{getattr(result, 'text', result)}`")
+    return operands.writer(result)
 
 
 def _step(instruction: Instruction, operands: Operands, meaning: Meaning, is_copy: bool = False) -> Step:
@@ -20,7 +26,7 @@ def _step(instruction: Instruction, operands: Operands, meaning: Meaning, is_cop
     if len(sources) != len(kinds):
         raise Unsupported(f"the instruction `{instruction.opcode}` with {len(sources)} sources")
     readers = [operands.reader(source, kind) for source, kind in zip(sources, kinds, strict=True)]
-    writers = [operands.writer(result) for result in items(instruction.operands[0])]
+    writers = [_writer(result, operands) for result in items(instruction.operands[0])]
     slots, used_on = reads(instruction), None if is_copy else instruction.line
 
     def step(state: State) -> None:
@@ -35,16 +41,20 @@ def _step(instruction: Instruction, operands: Operands, meaning: Meaning, is_cop
     return step
 
 
-def _compute(instruction: Instruction, operands: Operands) -> Step:
-    if not instruction.types:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
-    table = floats if floats.is_float(instruction.types[0]) else integers
-    return _step(instruction, operands, table.meaning(instruction))
+def _computing(meaning: Callable[[Instruction], Meaning]) -> Callable[[Instruction, Operands], Step]:
+    return lambda instruction, operands: _step(instruction, operands, meaning(instruction))
+
+
+def _arithmetic(instruction: Instruction) -> Meaning:
+    if "cc" in instruction.modifiers:
+        return carry.meaning(instruction)
+    return (floats if any(map(floats.is_float, instruction.types)) else integers).meaning(instruction)
 
 
 def _move(instruction: Instruction, operands: Operands) -> Step:
-    if not instruction.types:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+    require_form(instruction, "to global local const param param::entry shared shared::cta shared::cluster")
+    if len(instruction.operands) != 2:
+        raise Unsupported(f"a constant expression in `{instruction.opcode}`")
     result, source = instruction.operands
     kind = instruction.types[0]
     meaning: Meaning = (lambda value: value), [kind]
@@ -56,33 +66,21 @@ def _move(instruction: Instruction, operands: Operands) -> Step:
     return _step(instruction, operands, meaning, is_copy=True)
 
 
-def _convert(instruction: Instruction, operands: Operands) -> Step:
-    return _step(instruction, operands, floats.conversion(instruction))
+_COMBINATIONS: dict[str, Function] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
-_COMPARISONS: dict[str, Function] = {
-    "eq": operator.eq,
-    "ne": lambda a, b: (a < b) | (a > b),  # false for NaN, unlike Python's
-    **dict.fromkeys(("lt", "lo"), operator.lt),
-    **dict.fromkeys(("le", "ls"), operator.le),
-    **dict.fromkeys(("gt", "hi"), operator.gt),
-    **dict.fromkeys(("ge", "hs"), operator.ge),
-    "equ": lambda a, b: ~((a < b) | (a > b)),
-    "neu": operator.ne,
-    "ltu": lambda a, b: ~(a >= b),
-    "leu": lambda a, b: ~(a > b),
-    "gtu": lambda a, b: ~(a <= b),
-    "geu": lambda a, b: ~(a < b),
-    "num": lambda a, b: ~(np.isnan(a) | np.isnan(b)),
-    "nan": lambda a, b: np.isnan(a) | np.isnan(b),
-}
-_COMBINATIONS: dict[str | None, Function] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+def _required(instruction: Instruction, *options: str) -> str:
+    if (chosen := instruction.choice(*options)) is None:
+        raise refusal(instruction)
+    return chosen
 
 
 def _compare(instruction: Instruction, operands: Operands) -> Step:
     """`setp` gives predicates; `set` gives 1.0 or all ones."""
-    compare, kind = _COMPARISONS[instruction.modifiers[0]], instruction.types[-1]
-    combine = _COMBINATIONS.get(instruction.choice("and", "or", "xor"))
+    known = " ".join((*floats.COMPARISONS, *_COMBINATIONS, "ftz"))
+    require_form(instruction, known, types=1 if instruction.name == "setp" else 2)
+    compare, kind = floats.COMPARISONS[_required(instruction, *floats.COMPARISONS)], instruction.types[-1]
+    combine = _COMBINATIONS.get(instruction.choice(*_COMBINATIONS) or "")
     paired = kind.endswith("x2")
     flushes = "ftz" in instruction.modifiers
 
@@ -113,17 +111,28 @@ _FLOAT_TESTS: dict[str, Function] = {
 }
 
 
-def _test(instruction: Instruction, operands: Operands) -> Step:
-    return _step(instruction, operands, (_FLOAT_TESTS[instruction.modifiers[0]], instruction.types))
+def _test(instruction: Instruction) -> Meaning:
+    require_form(instruction, " ".join(_FLOAT_TESTS))
+    return _FLOAT_TESTS[_required(instruction, *_FLOAT_TESTS)], instruction.types
+
+
+def _select_by_sign(instruction: Instruction) -> Meaning:
+    require_form(instruction, "ftz", types=2)
+    kind, sign_kind = instruction.types
+    flushes = "ftz" in instruction.modifiers
+    return (lambda a, b, sign: np.where((floats.flush(sign) if flushes else sign) >= 0, a, b)), [kind, kind, sign_kind]
 
 
 def _select(instruction: Instruction, operands: Operands) -> Step:
     """Only the chosen value passes on its origin: this is how a guard discards garbage."""
+    require_form(instruction)
     result, *sources = instruction.operands
+    if len(sources) != 3:
+        raise Unsupported(f"a constant expression in `{instruction.opcode}`")
     kinds = (instruction.types[0], instruction.types[0], "pred")
     read_true, read_false, read_condition = map(operands.reader, sources, kinds)
     slots = [list(registers_in(source)) for source in sources]
-    write = operands.writer(result)
+    write = _writer(result, operands)
 
     def step(state: State) -> None:
         condition, origins = read_condition(state), None
@@ -138,12 +147,15 @@ def _select(instruction: Instruction, operands: Operands) -> Step:
 
 
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
-    **dict.fromkeys(integers.NAMES | floats.NAMES, _compute),
+    **dict.fromkeys(integers.NAMES | floats.NAMES, _computing(_arithmetic)),
+    **dict.fromkeys(carry.NAMES, _computing(carry.meaning)),
+    **dict.fromkeys(video.NAMES, _computing(video.meaning)),
     "mov": _move,
     "cvta": _move,
-    "cvt": _convert,
+    "cvt": _computing(conversions.meaning),
     "setp": _compare,
     "set": _compare,
-    "testp": _test,
+    "testp": _computing(_test),
+    "slct": _computing(_select_by_sign),
     "selp": _select,
 }

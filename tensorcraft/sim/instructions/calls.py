@@ -66,6 +66,10 @@ def _call(instruction: Instruction, operands: Operands) -> Step:
         claim = _string_at(state, lane, _arguments(state, instruction, lane)[0])
         raise state.halt(Finding("launch", instruction.line, f"`assert({claim})` fails in {state.name_lane(lane)}."))
 
+    if name in ("vprintf", "__assertfail") and not all(
+        isinstance(argument, Variable) for argument in items(instruction.operands[-1])
+    ):
+        raise Unsupported(f"the call of `{name}` with its arguments in registers")
     if name == "vprintf":
         return print_lines
     if name == "__assertfail":

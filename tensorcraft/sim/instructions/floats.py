@@ -1,44 +1,43 @@
-"""The meaning of floating-point arithmetic and of conversions."""
+"""The meaning of floating-point arithmetic."""
 
 import operator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from tensorcraft.sim.instructions.integers import Function, Meaning
+from tensorcraft.sim.instructions import rounding
+from tensorcraft.sim.instructions.integers import Function, Meaning, on_both_halves, refusal, require_form
 from tensorcraft.sim.link import Instruction
-from tensorcraft.sim.values import FLOATS, TYPES, Array, DType, Unsupported, pack, rounded, split
+from tensorcraft.sim.values import FLOATS, SIGNED, UNSIGNED, Array, DType, rounded
 
-ROUNDINGS = ("rn", "rz", "rm", "rp")
-_TO_INTEGER: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+COMPARISONS: dict[str, Function] = {
+    "eq": operator.eq,
+    "ne": lambda a, b: (a < b) | (a > b),  # false for NaN, unlike Python's
+    **dict.fromkeys(("lt", "lo"), operator.lt),
+    **dict.fromkeys(("le", "ls"), operator.le),
+    **dict.fromkeys(("gt", "hi"), operator.gt),
+    **dict.fromkeys(("ge", "hs"), operator.ge),
+    "equ": lambda a, b: ~((a < b) | (a > b)),
+    "neu": operator.ne,
+    "ltu": lambda a, b: ~(a >= b),
+    "leu": lambda a, b: ~(a > b),
+    "gtu": lambda a, b: ~(a <= b),
+    "geu": lambda a, b: ~(a < b),
+    "num": lambda a, b: ~(np.isnan(a) | np.isnan(b)),
+    "nan": lambda a, b: np.isnan(a) | np.isnan(b),
+}
 
-# Each is given its first operand in a wider format, and its result is rounded once.
-_ROUNDED: dict[str, tuple[Function, int]] = {
-    "add": (operator.add, 2),
-    "sub": (operator.sub, 2),
-    "mul": (operator.mul, 2),
-    "div": (operator.truediv, 2),
-    "fma": (lambda a, b, c: a * b + c, 3),
-    "mad": (lambda a, b, c: a * b + c, 3),
-    "rcp": (np.reciprocal, 1),
-    "sqrt": (np.sqrt, 1),
-    "rsqrt": (lambda a: 1 / np.sqrt(a), 1),
-    "sin": (np.sin, 1),
-    "cos": (np.cos, 1),
-    "lg2": (np.log2, 1),
-    "ex2": (np.exp2, 1),
-    "tanh": (np.tanh, 1),
+# The hardware approximates these. Here they are computed in doubles, so the last bits may differ.
+_APPROXIMATED: dict[str, Function] = {
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "sin": np.sin,
+    "cos": np.cos,
+    "lg2": np.log2,
+    "ex2": np.exp2,
+    "tanh": np.tanh,
 }
-_EXACT: dict[str, tuple[Function, int]] = {
-    "abs": (np.abs, 1),
-    "neg": (operator.neg, 1),
-    "min": (np.fmin, 2),
-    "max": (np.fmax, 2),
-    "copysign": (lambda sign, magnitude: np.copysign(magnitude, sign), 2),
-}
-_KEEPING_NAN: dict[str, Function] = {"min": np.minimum, "max": np.maximum}
-_CORRECTLY_ROUNDED_BY_NUMPY = ("add", "sub", "mul", "div", "sqrt", "rcp")
-_KNOWN_MODIFIERS = {*ROUNDINGS, "approx", "full", "ftz", "sat", "relu", "NaN"}
-NAMES = {*_ROUNDED, *_EXACT}
+_HIGH_WORD = np.uint64(0xFFFFFFFF << 32)
 
 
 def is_float(kind: str) -> bool:
@@ -47,7 +46,8 @@ def is_float(kind: str) -> bool:
 
 def flops(instruction: Instruction) -> int:
     """A multiply-add is two operations; comparisons, signs and conversions are none."""
-    if instruction.name not in _ROUNDED or not instruction.types or not is_float(instruction.types[0]):
+    is_counted = instruction.name in rounding.OPERATIONS or instruction.name in _APPROXIMATED
+    if not is_counted or not instruction.types or not is_float(instruction.types[0]):
         return 0
     return (2 if instruction.name in ("fma", "mad") else 1) * (2 if instruction.types[0].endswith("x2") else 1)
 
@@ -58,83 +58,113 @@ def flush(value: Array) -> Array:
     return np.where(np.abs(value) < smallest_normal, value * value.dtype.type(0), value)
 
 
+def with_canonical_nan(value: Array) -> Array:
+    """The hardware's own NaN has every bit set but the sign."""
+    if not (is_nan := np.isnan(value)).any():
+        return value
+    bits = SIGNED[value.itemsize]
+    return np.where(is_nan, np.iinfo(bits).max, value.view(bits)).view(value.dtype)
+
+
+def _bits(value: Array) -> Array:
+    return value.view(UNSIGNED[value.itemsize])
+
+
+def _extreme(instruction: Instruction, dtype: DType) -> Meaning:
+    """`min` and `max` pass over a NaN unless told otherwise, and put -0 below +0."""
+    choose, merge = (np.minimum, np.bitwise_or) if instruction.name == "min" else (np.maximum, np.bitwise_and)
+    keeps_nan = "NaN" in instruction.modifiers
+
+    def extreme(a: Array, b: Array) -> Array:
+        result = choose(a, b)
+        if (equal := a == b).any():
+            result = np.where(equal, merge(_bits(a), _bits(b)).view(dtype), result)
+        if np.isnan(result).any():
+            numbers = result if keeps_nan else np.where(np.isnan(a), b, np.where(np.isnan(b), a, result))
+            result = with_canonical_nan(numbers)
+        return result
+
+    def of_magnitudes(a: Array, b: Array) -> Array:
+        sign = (_bits(a) ^ _bits(b)).view(dtype)
+        return with_canonical_nan(np.copysign(extreme(np.abs(a), np.abs(b)), sign))
+
+    return of_magnitudes if "xorsign" in instruction.modifiers else extreme, instruction.types * 2
+
+
+def _arithmetic(instruction: Instruction, dtype: DType) -> Meaning:
+    name, is_approximate = instruction.name, "approx" in instruction.modifiers
+    if name in _APPROXIMATED:
+        function: Function = partial(_in_doubles, _APPROXIMATED[name])
+        arity = 1
+    else:
+        mode = instruction.choice(*rounding.MODES) or "rn"
+        function, arity = rounding.operation(name, dtype, mode), rounding.OPERATIONS[name][1]
+    if is_approximate and name == "div":
+        return _divide_quickly, instruction.types * 2
+    if is_approximate and dtype.itemsize == 8 and "ftz" in instruction.modifiers:
+        return (lambda a: _high_word(function(_high_word(a)))), instruction.types
+    if dtype.itemsize == 2:  # wider types keep NumPy's NaN: looking for it would slow every kernel
+        return (lambda *sources: with_canonical_nan(function(*sources))), instruction.types * arity
+    return function, instruction.types * arity
+
+
+def _in_doubles(function: Function, value: Array) -> Array:
+    return rounded(function(value.astype(np.float64)), value.dtype, "rn")
+
+
+def _divide_quickly(a: Array, b: Array) -> Array:
+    """It multiplies by the reciprocal, which vanishes for the very largest divisors."""
+    return a / np.where(np.abs(b) > 2.0**126, b * np.inf, b)
+
+
+def _high_word(value: Array) -> Array:
+    return (_bits(with_canonical_nan(value)) & _HIGH_WORD).view(value.dtype)
+
+
+def _fixed(function: Function, arity: int) -> Callable[[Instruction, DType], Meaning]:
+    return lambda instruction, dtype: (function, instruction.types * arity)
+
+
+# What makes the meaning, and the modifiers that it knows.
+_TABLE: dict[str, tuple[Callable[[Instruction, DType], Meaning], str]] = {
+    **dict.fromkeys(("add", "sub", "mul"), (_arithmetic, "rn rz rm rp ftz sat")),
+    **dict.fromkeys(("fma", "mad"), (_arithmetic, "rn rz rm rp ftz sat relu")),
+    **dict.fromkeys(("div", "rcp", "sqrt"), (_arithmetic, "rn rz rm rp ftz approx full")),
+    **dict.fromkeys(_APPROXIMATED, (_arithmetic, "ftz approx")),
+    **dict.fromkeys(("min", "max"), (_extreme, "ftz NaN xorsign abs")),
+    "abs": (_fixed(np.abs, 1), "ftz"),
+    "neg": (_fixed(operator.neg, 1), "ftz"),
+    "copysign": (_fixed(lambda sign, magnitude: np.copysign(magnitude, sign), 2), ""),
+}
+NAMES = set(_TABLE)
+
+
 def meaning(instruction: Instruction) -> Meaning:
-    name, kind = instruction.name, instruction.types[0]
-    if name not in NAMES or set(instruction.modifiers) - {kind} - _KNOWN_MODIFIERS:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+    if instruction.name not in _TABLE:
+        raise refusal(instruction)
+    make, modifiers = _TABLE[instruction.name]
+    require_form(instruction, modifiers)
+    kind = instruction.types[0]
     dtype = FLOATS[kind.removesuffix("x2")]
-    mode = instruction.choice(*ROUNDINGS)
-    function, arity = _EXACT.get(name) or _ROUNDED[name]
-    if "NaN" in instruction.modifiers:
-        function = _KEEPING_NAN[name]
-    elif name in _ROUNDED and not (name in _CORRECTLY_ROUNDED_BY_NUMPY and mode in (None, "rn")):
-        function = _in_wider_format(function, dtype, mode)
-    function = _with_modifiers(function, instruction)
-    return (_on_both_halves(function, dtype) if kind.endswith("x2") else function), [kind] * arity
+    function, kinds = make(instruction, dtype)
+    function = clamping(_flushing(function) if "ftz" in instruction.modifiers else function, instruction)
+    return (on_both_halves(function, dtype) if kind.endswith("x2") else function), kinds
 
 
-def _in_wider_format(function: Function, dtype: DType, mode: str | None) -> Function:
-    wider = np.longdouble if dtype.itemsize == 8 else np.float64
-    return lambda first, *rest: rounded(function(first.astype(wider), *rest), dtype, mode)
+def _flushing(function: Function) -> Function:
+    return lambda *sources: flush(function(*map(flush, sources)))
 
 
-def _on_both_halves(function: Function, dtype: DType) -> Function:
-    return lambda *pairs: pack(*map(function, *(split(pair, dtype) for pair in pairs)))
-
-
-def _with_modifiers(function: Function, instruction: Instruction) -> Function:
-    flushes, clamp = "ftz" in instruction.modifiers, instruction.choice("sat", "relu")
-    if not flushes and not clamp:
+def clamping(function: Function, instruction: Instruction) -> Function:
+    """`sat` limits a result to [+0, 1] and makes NaN zero; `relu` limits it from below and keeps NaN."""
+    if not (clamp := instruction.choice("sat", "relu")):
         return function
 
-    def modified(*sources: Array) -> Array:
-        result = flush(function(*map(flush, sources))) if flushes else function(*sources)
+    def clamped(*sources: Array) -> Array:
+        result = function(*sources)
         zero, one = result.dtype.type(0), result.dtype.type(1)
         if clamp == "sat":
-            return np.fmin(np.fmax(result, zero), one)
-        return np.maximum(result, zero) if clamp else result
+            return np.where(result > zero, np.minimum(result, one), zero)
+        return np.where(result <= zero, zero, result)
 
-    return modified
-
-
-def conversion(instruction: Instruction) -> Meaning:
-    known = {*ROUNDINGS, *_TO_INTEGER, "ftz", "sat", "relu", *instruction.types}
-    if len(instruction.types) != 2 or set(instruction.modifiers) - known:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
-    target, source = instruction.types
-    if target in ("f16x2", "bf16x2") and source == "f32":
-        convert = _to_float(instruction, FLOATS[target.removesuffix("x2")], source)
-        return (lambda high, low: pack(convert(low), convert(high))), [source, source]
-    if not all(kind in FLOATS or kind[1:].isdigit() for kind in instruction.types):
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
-    if target in FLOATS:
-        return _to_float(instruction, FLOATS[target], source), [source]
-    return _to_integer(instruction, TYPES[target], source), [source]
-
-
-def _to_float(instruction: Instruction, dtype: DType, source: str) -> Function:
-    mode, whole = instruction.choice(*ROUNDINGS), instruction.choice(*_TO_INTEGER)
-    wider = np.longdouble if source in ("s64", "u64") else np.float64
-
-    def convert(value: Array) -> Array:
-        exact = value.astype(wider)
-        return rounded(_TO_INTEGER[whole](exact) if whole else exact, dtype, mode)
-
-    return _with_modifiers(convert, instruction)
-
-
-def _to_integer(instruction: Instruction, dtype: DType, source: str) -> Function:
-    if source not in FLOATS and "sat" not in instruction.modifiers:
-        return lambda value: value.astype(dtype)
-    limits = np.iinfo(dtype)
-    to_whole = _TO_INTEGER[instruction.choice(*_TO_INTEGER) or "rzi"]
-    # NaN becomes zero, except to or from 64 bits, where it sets the top bit.
-    for_nan = (limits.min or limits.max // 2 + 1) if dtype.itemsize == 8 or source == "f64" else 0
-
-    def convert(value: Array) -> Array:
-        value = flush(value) if "ftz" in instruction.modifiers else value
-        whole = to_whole(value.astype(np.float64 if source in FLOATS else np.longdouble))
-        result = np.where(whole >= limits.max, limits.max, np.maximum(whole, limits.min).astype(dtype))
-        return np.where(np.isnan(whole), for_nan, result)
-
-    return convert
+    return clamped

@@ -2,15 +2,39 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorcraft.sim.link import Instruction
-from tensorcraft.sim.values import SIGNED, TYPES, UNSIGNED, Array, Unsupported, pack, split
+from tensorcraft.sim.values import SIGNED, TYPES, UNSIGNED, Array, DType, Unsupported, pack, split
 
 Function = Callable[..., Any]  # of arrays, giving an array or a list of them
 Meaning = tuple[Function, list[str]]  # the function, and the types of its sources
+
+
+def refusal(instruction: Instruction) -> Unsupported:
+    return Unsupported(f"the instruction `{instruction.opcode}`")
+
+
+def require_form(instruction: Instruction, modifiers: str = "", types: int = 1) -> None:
+    """Refuse any other modifier, rather than ignore what it means."""
+    if len(instruction.types) != types or set(instruction.modifiers) - {*instruction.types, *modifiers.split()}:
+        raise refusal(instruction)
+
+
+def on_both_halves(function: Function, dtype: DType) -> Function:
+    return lambda *pairs: pack(*map(function, *(split(pair, dtype) for pair in pairs)))
+
+
+def saturated(value: Array, dtype: DType) -> Array:
+    own, limits = np.iinfo(value.dtype), np.iinfo(dtype)
+    return value.clip(max(own.min, limits.min), min(own.max, limits.max)).astype(dtype)
+
+
+def _saturating(function: Function) -> Function:
+    return lambda a, b: saturated(function(_widened(a), b), a.dtype)
 
 
 def _unsigned(value: Array) -> Array:
@@ -84,6 +108,24 @@ def _permute(a: Array, b: Array, selector: Array) -> Array:
     return pack(*chosen)
 
 
+# The selector that each mode of `prmt` stands for, by the low two bits of its last operand.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+def _permutation(instruction: Instruction) -> Meaning:
+    if mode := instruction.choice(*_PERMUTATIONS):
+        selectors = np.array(_PERMUTATIONS[mode], np.uint32)
+        return (lambda a, b, row: _permute(a, b, selectors[row & 3])), ["b32"] * 3
+    return _permute, ["b32"] * 3
+
+
 def _truth_table(a: Array, b: Array, c: Array, table: Array) -> Array:
     result = np.zeros((1, 1), np.uint32)
     for row in range(8):
@@ -92,13 +134,40 @@ def _truth_table(a: Array, b: Array, c: Array, table: Array) -> Array:
     return result
 
 
-def _funnel_shift(instruction: Instruction) -> Function:
-    def shift(low: Array, high: Array, amount: Array) -> Array:
-        amount = np.minimum(amount, 32) if "clamp" in instruction.modifiers else amount & 31
-        both = pack(low, high)
-        return (both << amount >> 32 if "l" in instruction.modifiers else both >> amount).astype(np.uint32)
+def _limit_amount(instruction: Instruction) -> Function:
+    return partial(np.minimum, 32) if "clamp" in instruction.modifiers else partial(np.bitwise_and, 31)
 
-    return shift
+
+def _funnel_shift(instruction: Instruction) -> Meaning:
+    limit, leftward = _limit_amount(instruction), "l" in instruction.modifiers
+
+    def shift(low: Array, high: Array, amount: Array) -> Array:
+        both = pack(low, high)
+        return (both << limit(amount) >> 32 if leftward else both >> limit(amount)).astype(np.uint32)
+
+    return shift, ["b32", "b32", "u32"]
+
+
+def _bit_mask(instruction: Instruction) -> Meaning:
+    limit = _limit_amount(instruction)
+    return (lambda start, length: _low_bits(limit(length), length) << limit(start)), ["u32", "u32"]
+
+
+def _extension(instruction: Instruction) -> Meaning:
+    limit, start = _limit_amount(instruction), np.zeros((1, 1), np.uint32)
+    return (lambda value, length: _extract_field(value, start, limit(length))), [*instruction.types, "u32"]
+
+
+def _find_nth_set_bit(mask: Array, base: Array, offset: Array) -> Array:
+    """Count set bits from `base`, upward or downward by the sign of `offset`. Zero asks about `base` itself."""
+    found, seen = np.full((1, 1), 0xFFFFFFFF, np.uint32), np.zeros((1, 1), np.int32)
+    direction, wanted = np.sign(offset), np.where(offset == 0, 1, np.abs(offset))
+    for distance in range(32):
+        position = (base + direction * distance).view(np.uint32)
+        is_set = mask >> position & 1 == 1
+        seen = seen + is_set
+        found = np.where(is_set & (seen == wanted), position, found)
+    return found
 
 
 def _find_top_bit(instruction: Instruction) -> Function:
@@ -123,7 +192,7 @@ def _dot_product(instruction: Instruction) -> Meaning:
     return dot, ["b32", "b32", "s32"]
 
 
-def _product(instruction: Instruction) -> Meaning:
+def product(instruction: Instruction) -> Meaning:
     kind, part = instruction.types[0], instruction.choice("lo", "hi", "wide")
     multiply: Function = multiply_high if part == "hi" else operator.mul
     sum_kind = kind
@@ -140,17 +209,22 @@ def _product(instruction: Instruction) -> Meaning:
 
     if instruction.name.startswith("mul"):
         return multiply, [kind, kind]
-    return (lambda a, b, c: multiply(a, b) + c), [kind, kind, sum_kind]
+    add: Function = _saturating(operator.add) if "sat" in instruction.modifiers else operator.add
+    return (lambda a, b, c: add(multiply(a, b), c)), [kind, kind, sum_kind]
+
+
+def _sum_or_extreme(function: Function, instruction: Instruction) -> Meaning:
+    """These may saturate, stop at zero, or work on two halves at once."""
+    kind = instruction.types[0]
+    plain = _saturating(function) if "sat" in instruction.modifiers else function
+    clamped = (lambda a, b: np.maximum(plain(a, b), 0)) if "relu" in instruction.modifiers else plain
+    return (on_both_halves(clamped, TYPES[kind[:-2]]) if kind.endswith("x2") else clamped), [kind, kind]
 
 
 # A source type of "" is the instruction's own type.
 _PLAIN: dict[str, Meaning] = {
-    "add": (operator.add, ["", ""]),
-    "sub": (operator.sub, ["", ""]),
     "div": (_divide, ["", ""]),
     "rem": (_remainder, ["", ""]),
-    "min": (np.minimum, ["", ""]),
-    "max": (np.maximum, ["", ""]),
     "abs": (np.abs, [""]),
     "neg": (operator.neg, [""]),
     "sad": (lambda a, b, c: c + np.maximum(a, b) - np.minimum(a, b), ["", "", ""]),
@@ -166,23 +240,37 @@ _PLAIN: dict[str, Meaning] = {
     "brev": (_reverse_bits, [""]),
     "bfe": (_extract_field, ["", "u32", "u32"]),
     "bfi": (_insert_field, ["", "", "u32", "u32"]),
-    "prmt": (_permute, ["", "", ""]),
+    "fns": (_find_nth_set_bit, ["", "s32", "s32"]),
     "lop3": (_truth_table, ["", "", "", ""]),
 }
-_WITH_MODIFIERS: dict[str, Callable[[Instruction], Meaning]] = {
-    **dict.fromkeys(("mul", "mad", "mul24", "mad24"), _product),
-    **dict.fromkeys(("dp4a", "dp2a"), _dot_product),
-    "shf": lambda instruction: (_funnel_shift(instruction), ["b32", "b32", "u32"]),
-    "bfind": lambda instruction: (_find_top_bit(instruction), instruction.types),
+# What makes the meaning, and the modifiers that it knows.
+_WITH_MODIFIERS: dict[str, tuple[Callable[[Instruction], Meaning], str]] = {
+    "add": (partial(_sum_or_extreme, operator.add), "sat"),
+    "sub": (partial(_sum_or_extreme, operator.sub), "sat"),
+    "min": (partial(_sum_or_extreme, np.minimum), "relu"),
+    "max": (partial(_sum_or_extreme, np.maximum), "relu"),
+    "mul": (product, "lo hi wide"),
+    "mad": (product, "lo hi wide sat"),
+    "mul24": (product, "lo hi"),
+    "mad24": (product, "lo hi sat"),
+    "dp4a": (_dot_product, ""),
+    "dp2a": (_dot_product, "lo hi"),
+    "shf": (_funnel_shift, "l r clamp wrap"),
+    "bmsk": (_bit_mask, "clamp wrap"),
+    "szext": (_extension, "clamp wrap"),
+    "prmt": (_permutation, " ".join(_PERMUTATIONS)),
+    "bfind": (lambda instruction: (_find_top_bit(instruction), instruction.types), "shiftamt"),
 }
 NAMES = {*_PLAIN, *_WITH_MODIFIERS}
 
 
 def meaning(instruction: Instruction) -> Meaning:
-    extras = set(instruction.modifiers) - set(instruction.types)
-    if instruction.name in _WITH_MODIFIERS and not extras & {"sat", "cc"}:
-        return _WITH_MODIFIERS[instruction.name](instruction)
-    if instruction.name not in _PLAIN or extras or instruction.types[0].endswith("x2"):
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+    if instruction.name in _WITH_MODIFIERS:
+        make, modifiers = _WITH_MODIFIERS[instruction.name]
+        require_form(instruction, modifiers, types=2 if make is _dot_product else 1)
+        return make(instruction)
+    require_form(instruction)
+    if instruction.name not in _PLAIN or instruction.types[0].endswith("x2"):
+        raise refusal(instruction)
     function, kinds = _PLAIN[instruction.name]
     return function, [kind or instruction.types[0] for kind in kinds]

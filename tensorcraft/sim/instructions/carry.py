@@ -1,0 +1,32 @@
+"""Sums wider than a register. The parser has made the carry flag their second result and their last source."""
+
+import numpy as np
+
+from tensorcraft.sim.instructions.integers import Meaning, product, refusal, require_form
+from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.values import UNSIGNED, Array
+
+NAMES = {"addc", "subc", "madc"}
+_NO_CARRY = np.zeros((1, 1), bool)
+
+
+def _add(a: Array, b: Array, carry: Array = _NO_CARRY) -> list[Array]:
+    total = a + b
+    return [total + carry, (total < a) | (total + carry < total)]
+
+
+def _subtract(a: Array, b: Array, borrow: Array = _NO_CARRY) -> list[Array]:
+    return [a - b - borrow, (a < b) | (a - b < borrow)]
+
+
+def meaning(instruction: Instruction) -> Meaning:
+    name = instruction.name.removesuffix("c")
+    require_form(instruction, "cc lo hi" if name == "mad" else "cc")
+    kind = instruction.types[0]
+    if f"{name}c" not in NAMES or kind not in ("u32", "s32", "u64", "s64"):
+        raise refusal(instruction)
+    bits, flag = f"b{kind[1:]}", ["pred"] * (instruction.name in NAMES)
+    if name != "mad":
+        return _add if name == "add" else _subtract, [bits, bits, *flag]
+    multiply, factors = product(Instruction(f"mul.{instruction.choice('lo', 'hi')}.{kind}", [], instruction.line))
+    return (lambda a, b, *rest: _add(multiply(a, b).view(UNSIGNED[a.itemsize]), *rest)), [*factors, bits, *flag]
