@@ -18,16 +18,18 @@ OPERATIONS: dict[str, tuple[Function, int]] = {
     "sub": (operator.sub, 2),
     "mul": (operator.mul, 2),
     "div": (operator.truediv, 2),
-    **dict.fromkeys(("fma", "mad"), (lambda a, b, c: a * b + c, 3)),
+    "fma": (lambda a, b, c: a * b + c, 3),
     "rcp": (lambda a: 1 / a, 1),
     "sqrt": (np.sqrt, 1),
 }
+OPERATIONS["mad"] = OPERATIONS["fma"]
 # Two doubles whose sum is the exact result, if the sources are narrower than doubles.
 _TERMS: dict[str, Function] = {
     "add": lambda a, b: (a, b),
     "sub": lambda a, b: (a, -b),
-    **dict.fromkeys(("fma", "mad"), lambda a, b, c: (a * b, c)),
+    "fma": lambda a, b, c: (a * b, c),
 }
+_TERMS["mad"] = _TERMS["fma"]
 
 
 def operation(name: str, dtype: DType, mode: str) -> Function:
@@ -81,14 +83,26 @@ def _to_odd(nearest: Array, excess: Array) -> Array:
     return (_directed(nearest, excess, "rz").view(np.uint64) | (np.abs(excess) > 0)).view(np.float64)
 
 
+@np.errstate(under="raise")
+def _to_normal_floats(value: Array) -> Array:
+    return value.astype(np.float32)
+
+
 def _fma_of_floats(a: Array, b: Array, c: Array) -> Array:
     """Rounding to a double first does harm only if that lands halfway between two floats, which is rare."""
-    total = np.multiply(a, b, dtype=np.float64)
-    total = np.add(total, c, out=total if total.shape == c.shape else None)
-    result = total.astype(np.float32, order="C")
+    total = a.astype(np.float64)
+    if a.shape == b.shape == c.shape:
+        total *= b
+        total += c
+    else:
+        total = total * b.astype(np.float64) + c
+    try:
+        result = _to_normal_floats(total)
+    except FloatingPointError:
+        return _narrow("fma", "rn", a, b, c)
     dropped = np.ascontiguousarray(total).view(np.int32)
     dropped <<= 3  # a low word now begins with the 29 bits that a normal float has no room for
-    if dropped.min() == -(2**31):
+    if dropped.item(dropped.argmin()) == -(2**31):
         ties = np.nonzero(dropped[:, ::2] == -(2**31))
         result[ties] = _narrow("fma", "rn", *(source[ties] for source in np.broadcast_arrays(a, b, c)))
     return result
@@ -129,9 +143,6 @@ def _directed_doubles(name: str, mode: str, *sources: Array) -> Array:
     sources = np.broadcast_arrays(*sources)
     to_nearest = operation(name, FLOATS["f64"], "rn")
     nearest = to_nearest(*sources)
-    if mode == "rm" and name in _TERMS:
-        a, b = _TERMS[name](*sources)
-        nearest = np.where((nearest == 0) & (a == -b), -(-a - b), nearest)
     may_be_inexact = np.isfinite(sources).all(axis=0) & ~np.isnan(nearest)
     if name in ("div", "rcp"):
         may_be_inexact &= sources[-1] != 0
@@ -140,4 +151,7 @@ def _directed_doubles(name: str, mode: str, *sources: Array) -> Array:
         exact, found = [Fraction(source[lane]) for source in sources], float(nearest[lane])
         truth, guess = (exact[0], Fraction(found) ** 2) if name == "sqrt" else (OPERATIONS[name][0](*exact), found)
         excess[lane] = (truth > guess) - (truth < guess)
+    if mode == "rm" and name in _TERMS:
+        a, b = _TERMS[name](*sources)
+        nearest = np.where((nearest == 0) & (excess == 0), -(-a - b), nearest)
     return _directed(nearest, excess, mode)
