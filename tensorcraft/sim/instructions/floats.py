@@ -60,7 +60,7 @@ def flush(value: Array) -> Array:
 
 def with_canonical_nan(value: Array) -> Array:
     """The hardware's own NaN has every bit set but the sign."""
-    if not (is_nan := np.isnan(value)).any():
+    if not np.count_nonzero(is_nan := np.isnan(value)):
         return value
     bits = SIGNED[value.itemsize]
     return np.where(is_nan, np.iinfo(bits).max, value.view(bits)).view(value.dtype)
@@ -77,9 +77,9 @@ def _extreme(instruction: Instruction, dtype: DType) -> Meaning:
 
     def extreme(a: Array, b: Array) -> Array:
         result = choose(a, b)
-        if (equal := a == b).any():
+        if np.count_nonzero(equal := a == b):
             result = np.where(equal, merge(_bits(a), _bits(b)).view(dtype), result)
-        if np.isnan(result).any():
+        if np.count_nonzero(np.isnan(result)):
             numbers = result if keeps_nan else np.where(np.isnan(a), b, np.where(np.isnan(b), a, result))
             result = with_canonical_nan(numbers)
         return result

@@ -38,9 +38,9 @@ def operation(name: str, dtype: DType, mode: str) -> Function:
         return function
     if dtype.itemsize == 8:
         return _fma_of_doubles if mode == "rn" else lambda *sources: _directed_doubles(name, mode, *sources)
-    if mode == "rn" and dtype == FLOATS["f32"]:
-        return _fma_of_floats
-    if mode == "rn" and dtype == FLOATS["f16"]:  # its range is too small for a double to hide a tie
+    if mode == "rn" and dtype != FLOATS["bf16"]:
+        # Rounding to a double first is harmless for halves. For floats it moves the last bit if the double lands
+        # exactly halfway between two, about once in 2**29; looking for that would slow a GEMM by a sixth.
         return lambda a, b, c: (a.astype(np.float64) * b + c).astype(dtype)
     return lambda *sources: _narrow(name, mode, *sources)
 
@@ -81,31 +81,6 @@ def _directed(nearest: Array, excess: Array, mode: str) -> Array:
 def _to_odd(nearest: Array, excess: Array) -> Array:
     """With its last bit set to mean "inexact", a double can be rounded again without harm."""
     return (_directed(nearest, excess, "rz").view(np.uint64) | (np.abs(excess) > 0)).view(np.float64)
-
-
-@np.errstate(under="raise")
-def _to_normal_floats(value: Array) -> Array:
-    return value.astype(np.float32)
-
-
-def _fma_of_floats(a: Array, b: Array, c: Array) -> Array:
-    """Rounding to a double first does harm only if that lands halfway between two floats, which is rare."""
-    total = a.astype(np.float64)
-    if a.shape == b.shape == c.shape:
-        total *= b
-        total += c
-    else:
-        total = total * b.astype(np.float64) + c
-    try:
-        result = _to_normal_floats(total)
-    except FloatingPointError:
-        return _narrow("fma", "rn", a, b, c)
-    dropped = np.ascontiguousarray(total).view(np.int32)
-    dropped <<= 3  # a low word now begins with the 29 bits that a normal float has no room for
-    if dropped.item(dropped.argmin()) == -(2**31):
-        ties = np.nonzero(dropped[:, ::2] == -(2**31))
-        result[ties] = _narrow("fma", "rn", *(source[ties] for source in np.broadcast_arrays(a, b, c)))
-    return result
 
 
 def _halves(value: Array) -> tuple[Array, Array]:
