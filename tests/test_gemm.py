@@ -1,5 +1,6 @@
 import math
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,19 +11,23 @@ from support import HAS_GPU, floats
 import tensorcraft as tc
 from tensorcraft.ops import OPERATORS, gemm_tuned
 from tensorcraft.ops.gemm import GEMM
+from tensorcraft.ops.staged import run_stage
 from tensorcraft.runtime import nvrtc
-from tensorcraft.runtime.devices import architecture
+from tensorcraft.runtime.devices import SIMULATOR, architecture
 from tensorcraft.runtime.exclusive import exclusive_use
+from tensorcraft.runtime.interop import to_host
 from tensorcraft.runtime.library import library_pipeline
 from tensorcraft.runtime.selection import current_backend
+from tensorcraft.runtime.simulated import SimulatedBackend
 
 CAPABILITIES = (70, 75, 80, 86, 89, 90, 100, 120)
 PATHS = [(stage, np.float32) for stage in (None, *tc.stages("gemm"))] + [(None, np.float16)]
 
 
 @pytest.fixture(autouse=True)
-def not_during_a_timing():
-    with exclusive_use(current_backend()) if HAS_GPU else nullcontext():
+def not_during_a_timing(request):
+    uses_gpu = HAS_GPU and not any(word in request.node.name for word in ("compiles", "in_the_simulator"))
+    with exclusive_use(current_backend()) if uses_gpu else nullcontext():
         yield
 
 
@@ -47,25 +52,63 @@ def test_any_shape(stage, dtype, m, n, k):
     assert_product(tc.gemm(a, b, stage=stage), a, b)
 
 
-def run_tiling(tiling, shape, dtype):
-    backend = current_backend()
+def run_tiling(tiling, shape, backend):
+    dtype = np.float32 if tiling.file == "cuda_cores" else np.float16
     a, b = map(backend.xp.asarray, operands(*shape, dtype))
     out = backend.xp.full(shape[:2], np.nan, dtype)
     gemm_tuned.run(backend, a, b, out, gemm_tuned.Epilogue(), tiling)
     assert_product(out, a, b)
+    return to_host(out)
 
 
-@pytest.mark.parametrize("tiling", gemm_tuned.CUDA_CORES, ids=str)
-@pytest.mark.parametrize("shape", [(1, 1, 1), (130, 132, 68), (67, 129, 35)])
-def test_each_cuda_core_tiling(tiling, shape):
-    run_tiling(tiling, shape, np.float32)
+def tilings(device):
+    return gemm_tuned.CUDA_CORES + gemm_tuned.TENSOR_CORES + gemm_tuned.HOPPER * device.has("wgmma")
+
+
+@pytest.mark.parametrize("tiling", tilings(SIMULATOR), ids=lambda tiling: f"{tiling.file}{tiling.parameters}")
+@pytest.mark.parametrize("shape", [(1, 1, 1), (130, 136, 72), (67, 129, 35)])
+def test_each_tiling_in_the_simulator(tiling, shape):
+    run_tiling(tiling, shape, SimulatedBackend())
+
+
+def test_hopper_blocks_that_take_several_tiles_and_go_round_their_ring():
+    backend = SimulatedBackend()
+    backend.device = replace(SIMULATOR, multiprocessors=2)
+    run_tiling(gemm_tuned.HOPPER[0], (260, 264, 330), backend)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(1, 1, 1), (130, 136, 72), (67, 129, 35), (3000, 2056, 520), (2049, 2051, 1027)])
-def test_each_tensor_core_tiling(shape):
-    for tiling in gemm_tuned.TENSOR_CORES + gemm_tuned.HOPPER * current_backend().device.has("wgmma"):
-        run_tiling(tiling, shape, np.float16)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3000, 2056, 520), (2049, 2051, 1027)])
+def test_each_tiling_on_the_gpu(shape):
+    for tiling in tilings(current_backend().device):
+        run_tiling(tiling, shape, current_backend())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(130, 136, 72), (67, 129, 35)])
+def test_each_tiling_agrees_with_the_simulator(shape):
+    for tiling in tilings(current_backend().device):
+        real, simulated = (run_tiling(tiling, shape, backend) for backend in (current_backend(), SimulatedBackend()))
+        # Tensor cores round their partial sums in ways of their own.
+        tolerance = 0 if tiling.file == "cuda_cores" else 2**-10
+        np.testing.assert_allclose(simulated, real, rtol=tolerance, atol=tolerance / 50)
+
+
+@pytest.mark.gpu
+def test_each_stage_agrees_with_the_simulator():
+    for operator in OPERATORS.values():
+        for stage in operator.stages:
+            sizes = operator.rounded_up(stage, dict(zip(operator.sizes, (133, 70, 45), strict=False)))
+            inputs, results = operator.make_inputs(sizes, np.random.default_rng(0)), []
+            for backend in (current_backend(), SimulatedBackend()):
+                outputs = {
+                    name: backend.xp.zeros(operator.shapes(sizes)[name], np.float32) for name in operator.outputs
+                }
+                run_stage(
+                    backend, operator, stage, sizes, {k: backend.xp.asarray(v) for k, v in inputs.items()} | outputs
+                )
+                results.append([to_host(array) for array in outputs.values()])
+            np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)
@@ -73,8 +116,8 @@ def test_every_kernel_compiles_and_no_tuned_one_spills(capability):
     if capability == 70 and float(nvrtc.version()) >= 13:
         capability = 75  # CUDA 13 has dropped Volta
     target = architecture(capability)
-    tilings = gemm_tuned.CUDA_CORES + gemm_tuned.TENSOR_CORES + gemm_tuned.HOPPER * (capability == 90)
-    kernels = [gemm_tuned.compile_tiling(t, target, "plain", t.file != "cuda_cores", True)[0] for t in tilings]
+    supported = tilings(replace(SIMULATOR, capability=capability))
+    kernels = [gemm_tuned.compile_tiling(t, target, "plain", t.file != "cuda_cores", True)[0] for t in supported]
     stages = [
         library_pipeline(path, operator.sizes, target).steps[0][0]
         for operator in OPERATORS.values()

@@ -92,7 +92,7 @@ def test_declarations(name, space, kind, width, lengths, alignment, spell):
 @given(st.lists(st.integers(-(2**15), 2**15 - 1), min_size=1, max_size=9))
 def test_an_initialiser_gives_an_open_array_its_size(values):
     found = variable(f".const .s16 table[] = {{{', '.join(map(str, values))}}};")
-    assert (found.size, found.initial) == (2 * len(values), struct.pack(f"<{len(values)}h", *values))
+    assert (found.size, found.constants) == (2 * len(values), struct.pack(f"<{len(values)}h", *values))
 
 
 @seeded

@@ -26,7 +26,8 @@ class GpuBackend:
             self.properties["multiProcessorCount"],
             self.properties["sharedMemPerBlockOptin"],
         )
-        self._loaded: dict[tuple[str, bytes], Any] = {}
+        self._modules: dict[bytes, Any] = {}
+        self._functions: dict[tuple[str, bytes], Any] = {}
 
     def run(self, launch: Launch) -> None:
         """Enqueue on CuPy's current stream."""
@@ -35,15 +36,16 @@ class GpuBackend:
         self._function(launch.kernel)(geometry.grid, geometry.block, arguments, shared_mem=geometry.shared)
 
     def _function(self, kernel: CompiledKernel) -> Any:
-        key = kernel.symbol, kernel.cubin
-        if key not in self._loaded:
+        if (key := (kernel.symbol, kernel.cubin)) not in self._functions:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "kernel.cubin")
                 path.write_bytes(kernel.cubin)
-                function = self.xp.RawModule(path=str(path)).get_function(kernel.symbol)
+                if kernel.cubin not in self._modules:  # kernels of one source share their `__device__` variables
+                    self._modules[kernel.cubin] = self.xp.RawModule(path=str(path))
+                function = self._modules[kernel.cubin].get_function(kernel.symbol)
                 function.max_dynamic_shared_size_bytes = self.device.shared_per_block - function.shared_size_bytes
-            self._loaded[key] = function
-        return self._loaded[key]
+            self._functions[key] = function
+        return self._functions[key]
 
 
 def _for_cupy(argument: Any) -> Any:

@@ -1,5 +1,6 @@
 """The NVRTC library itself: text in; PTX, a cubin, mangled names and a log out. It needs no driver."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -59,6 +60,7 @@ def run(source: str, architecture: str, names: Sequence[str] = (), headers: dict
     options = [f"-arch={architecture}", "-std=c++17", "-lineinfo", "--ptxas-options=-v"]
     options += ["--no-cache"]  # a hit in the driver's cache comes without ptxas's report
     options += ["-diag-suppress=177,550"]  # unused variables, of which every stub is full
+    options += ["--device-int128"] * (sys.platform == "linux")
     options += [f"-I{folder}" for folder in header_folders()]
     options += [f"--pre-include={name}" for name in ("prelude.cuh", *(headers or ()))]
     _, program = nvrtc.nvrtcCreateProgram(

@@ -1,6 +1,7 @@
 """The backend that needs no GPU."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensorcraft.runtime.tensor_maps import TensorMap
 from tensorcraft.sim.launch import Outcome, simulate
 from tensorcraft.sim.memory import Buffer
 from tensorcraft.sim.tensor_maps import TiledBuffer
+from tensorcraft.sim.values import Array
 
 
 class SimulatedBackend:
@@ -47,4 +49,22 @@ def simulate_launch(
 
     kernel = launch.kernel
     arguments = list(map(bind, kernel.parameters, launch.arguments))
-    return simulate(kernel.ptx, kernel.symbol, launch.geometry, arguments, count=count, blocks=blocks)
+    return simulate(
+        kernel.ptx,
+        kernel.symbol,
+        launch.geometry,
+        arguments,
+        count=count,
+        blocks=blocks,
+        lasting=_module_variables(kernel.ptx),
+    )
+
+
+@lru_cache(maxsize=64)
+def _module_variables(ptx: str) -> dict[str, Array]:
+    return {}
+
+
+def reset_modules() -> None:
+    """Give every `__device__` variable its initial value again."""
+    _module_variables.cache_clear()

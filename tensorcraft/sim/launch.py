@@ -62,11 +62,12 @@ def simulate(
     *,
     count: bool = False,
     blocks: Sequence[int] | None = None,
+    lasting: dict[str, Array] | None = None,
 ) -> Outcome:
     """Run a kernel, or only some `blocks` of its grid. Buffers are changed in place."""
     try:
         program = load_program(ptx, kernel)
-        memory = AddressSpace(program.variables, geometry)
+        memory = AddressSpace(program.variables, geometry, {} if lasting is None else lasting)
     except Unsupported as error:
         return Outcome([unsupported(error, None)])
     if any(extent % size for extent, size in zip(geometry.grid, program.cluster, strict=True)):

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from tensorcraft.sim.memory import RESERVED_VARIABLE
 from tensorcraft.sim.ptx import Function, Module, Scope, Statement, Variable
 from tensorcraft.sim.values import TYPES, Unsupported, integer
 
@@ -13,8 +14,6 @@ MAX_INSTRUCTIONS = 200_000
 # Lanes may have to wait for their peers before these.
 COLLECTIVES = {"bar", "barrier", "shfl", "vote", "match", "redux", "elect", "await"}
 WARP_WIDE = {"ldmatrix", "stmatrix", "movmatrix", "mma", "wmma", "wgmma"}
-# Cooperative groups keep the scratch space of their large tiles here.
-_RESERVED = {"%reserved_smem_offset_1": Variable("reserved shared memory", "shared", 1024, 16)}
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,10 @@ class _Linker:
     def _inline(self, name: str, function: Function, arguments: list[Operand], line: int) -> None:
         formals = [variable.name for variable in function.results + function.parameters]
         end = Label(next(self._serial))
-        names: _Names = ChainMap(dict(zip(formals, arguments, strict=True)), {**self._module.variables, **_RESERVED})
+        names: _Names = ChainMap(
+            dict(zip(formals, arguments, strict=True)),
+            {**self._module.variables, "%reserved_smem_offset_1": RESERVED_VARIABLE},
+        )
         self._callers.append(name)
         self._emit_scope(function.body, names, end, line)
         self._callers.pop()
@@ -203,10 +205,17 @@ class _Linker:
                 operands.append(self._resolve(token, names))
         return operands
 
+    def _use(self, variable: Variable) -> None:
+        if variable.name not in self.linked.variables:
+            self.linked.variables[variable.name] = variable
+            for pointer in variable.pointers:
+                if pointer.target in self._module.variables:
+                    self._use(self._module.variables[pointer.target])
+
     def _resolve(self, name: str, names: _Names) -> Operand:
         found = names.get(name) or names.get(name.rstrip("0123456789") + "<>") or Word(name)
         if isinstance(found, Variable):
-            self.linked.variables[found.name] = found
+            self._use(found)
         if not isinstance(found, _Declared):
             return found
         if (found.scope, name) not in self._slots:

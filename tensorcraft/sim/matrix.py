@@ -29,6 +29,9 @@ class Matrix:
     def map(self, function: Callable[[Array], Array]) -> "Matrix":
         return Matrix(function(self.values), None if self.origins is None else function(self.origins))
 
+    def reshaped(self, *shape: int) -> "Matrix":
+        return self.map(lambda array: array.reshape(shape))
+
     def transposed(self) -> "Matrix":
         return self.map(lambda array: array.swapaxes(1, 2))
 

@@ -19,6 +19,8 @@ _WIDEST_ACCESS = 32
 _RESERVED_SHARED = 1024  # the system keeps the start of shared memory for itself
 # An address in another block's shared memory holds that block's rank + 1 here, above the place in real memory.
 RANK_SHIFT, RANK_BITS = 19, 15 << 19
+# Cooperative groups keep the scratch space of their large tiles there, and set it up in ways of their own.
+RESERVED_VARIABLE = Variable("reserved shared memory", "shared", _RESERVED_SHARED, 16)
 
 
 @dataclass(frozen=True)
@@ -119,14 +121,19 @@ class Access:
 
 
 class AddressSpace:
-    def __init__(self, variables: list[Variable], geometry: Geometry) -> None:
+    def __init__(self, variables: list[Variable], geometry: Geometry, lasting: dict[str, Array]) -> None:
+        """`lasting` keeps the `__device__` variables from one launch of a module to the next."""
+        self._lasting = lasting
         self._by_window: dict[int, Region] = {}
         self.addresses: dict[str, int] = {}
         self.parameters: dict[str, Region] = {}
         self._lay_out_shared([variable for variable in variables if variable.space == "shared"], geometry)
         for variable in variables:
             if variable.space not in ("shared", "param"):
-                self.add_variable(variable, variable.initial)
+                self.add_variable(variable, variable.constants)
+        for variable in variables:
+            if variable.pointers and (region := self.region_at(self.addresses[variable.name])):
+                region.data[: len(variable.constants)] = np.frombuffer(variable.contents(self.addresses), np.uint8)
 
     @property
     def regions(self) -> list[Region]:
@@ -156,6 +163,8 @@ class AddressSpace:
     def add_variable(self, variable: Variable, contents: bytes) -> None:
         data = np.zeros(variable.size or 0, np.uint8)
         data[: len(contents)] = np.frombuffer(contents, np.uint8)
+        if variable.space == "global" and not variable.pointers:  # addresses differ from launch to launch
+            data = self._lasting.setdefault(variable.name, data)
         region = self._add(_source_name(variable), variable.space, data)
         region.read_only = variable.space in ("const", "param")
         region.initialised = variable.space != "local"
@@ -184,7 +193,8 @@ class AddressSpace:
             window = number * _SHARED_WINDOW
             base = window + _SHARED_WINDOW // 2 + start
             name = _source_name(aliases[0])
-            self._by_window[window] = Region(name, "shared", base, size, np.empty(0), initialised=False)
+            self._by_window[window] = Region(name, "shared", base, size, np.empty(0))
+            self._by_window[window].initialised = aliases[0] == RESERVED_VARIABLE
             self.addresses.update({variable.name: base for variable in aliases})
 
 

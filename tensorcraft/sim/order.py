@@ -90,7 +90,7 @@ class ClockOrder:
         """A stamp for a copy engine's write, which is released into `vector`."""
         self._agent_ticks[agent] += 1
         vector[self._lanes + agent] = tick = int(self._agent_ticks[agent])
-        return int(self._first_stamps(np.int64(self._lanes + agent)[None])[0]) + (tick - 1 << _TICK)
+        return int(self._first_stamps(np.array([self._lanes + agent]))[0]) + (tick - 1 << _TICK)
 
     def synchronise(self, lanes: Lanes, group: int) -> None:
         """Within each aligned group of lanes, everyone hears from everyone."""

@@ -30,10 +30,6 @@ class Variable:
     constants: bytes = b""
     pointers: tuple[Pointer, ...] = ()
 
-    @property
-    def initial(self) -> bytes:
-        return self.contents({})
-
     def contents(self, addresses: Mapping[str, int]) -> bytes:
         """What the variable starts with, given where the others are."""
         data = bytearray(self.constants)

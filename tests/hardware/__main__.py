@@ -33,6 +33,7 @@ def record_programs():
     results = {}
     for name, source in programs.PROGRAMS.items():
         results[f"{name}.source"] = np.array(fingerprint(source))
+        print(name, end=" ", flush=True)
         results |= {f"{name}.{key}": value for key, value in programs.run(name, gpu_backend(0)).items() if value.any()}
     np.savez_compressed(RECORDED / "programs.npz", **results)
 

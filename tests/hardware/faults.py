@@ -96,7 +96,7 @@ FAULTS = {
         "t * 64",
         "t",
     ),
-    "null pointer": ("out_of_bounds", "(n > 0 ? nullptr : out)[t] = 1; //!", "n > 0", "n < 0"),
+    "null pointer": ("out_of_bounds", "((float*)((size_t)out * (n / 65)))[t] = 1; //!", "65", "64"),
     "atomic past the end": ("out_of_bounds", "atomicAdd(out + 2 * t + 2, 1.0f); //!", "+ 2,", "+ 1,"),
     "vector in shared memory": (
         "misaligned",
@@ -160,8 +160,8 @@ FAULTS = {
     ),
     "another thread's copy": (
         "race",
-        "if (t < 16) tc::copy_async(s + 4 * t, in + 4 * t, true);\ntc::commit_copies(); tc::wait_for_copies<0>(); /**/\n"
-        "out[t] = s[t]; //!",
+        "if (t < 16) tc::copy_async(s + 4 * t, in + 4 * t, true);\n"
+        "tc::commit_copies(); tc::wait_for_copies<0>(); /**/\nout[t] = s[t]; //!",
         *("/**/", "__syncthreads();"),
     ),
     "arriving before writing": (

@@ -10,7 +10,7 @@ from tensorcraft.sim.instructions.mbarriers import barriers_at
 from tensorcraft.sim.instructions.transfers import address_reader
 from tensorcraft.sim.lanes import Crew
 from tensorcraft.sim.link import Group, Instruction, Operand, Register, Word, items
-from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT
+from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, Access
 from tensorcraft.sim.state import Halt, Operands, State, Step
 from tensorcraft.sim.tensor_maps import CHUNK, DESCRIPTOR, MAGIC, swizzled
 from tensorcraft.sim.values import Array, Unsupported, integer
@@ -87,7 +87,7 @@ def _misaligned(state: State, lane: int, line: int, rule: str) -> Halt:
     return state.halt(Finding("misaligned", line, f"{state.name_lane(lane).capitalize()} breaks a rule: {rule}."))
 
 
-# For one lane and its address in shared memory: where each 16-byte chunk lies there, and in global memory (-1: nowhere).
+# For a lane and its shared address: where each 16-byte chunk lies in shared memory, and in global memory (-1: nowhere).
 Chunks = Callable[[State, int, int], tuple[Array, Array]]
 
 
@@ -135,7 +135,7 @@ def _tile_chunks(place: Operand, operands: Operands, line: int) -> Chunks:
     return chunks
 
 
-def _resolve_whole(state: State, lane: int, addresses: Array, line: int, verb: str) -> access.Access:
+def _resolve_whole(state: State, lane: int, addresses: Array, line: int, verb: str) -> Access:
     crew = Crew(state.lanes.mask.shape, np.full(len(addresses), lane))
     state.spent += _COST_OF_A_CHUNK * len(addresses)
     parts = access.resolve_for(state, crew, addresses, 4, CHUNK // 4, line, verb)

@@ -56,6 +56,6 @@ def _all_in_group(size: int) -> Callable[[State, Lanes], Array]:
 
 def _require_whole_groups(state: State, size: int, instruction: Instruction) -> None:
     if not state.lanes.full and (short := state.lanes.where(_count_in_groups(state.lanes.mask, size) < size)):
-        message = f"`{instruction.name}` needs all {size} threads, but some beside {state.name_lane(short.ids[0])} are missing."
+        message = f"`{instruction.name}` needs all {size} threads; {state.name_lane(short.ids[0])} lacks some peers."
         advice = "Do not return early, or launch a block that ends part of the way through a group."
         raise state.halt(Finding("barrier", instruction.line, message, advice))

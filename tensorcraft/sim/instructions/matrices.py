@@ -11,7 +11,7 @@ from tensorcraft.sim.fragments import layout
 from tensorcraft.sim.instructions.transfers import address_reader
 from tensorcraft.sim.lanes import WARP, WARPGROUP
 from tensorcraft.sim.link import Instruction
-from tensorcraft.sim.matrix import ELEMENTS, Fragment, Matrix, Registers, from_lanes, multiply_add, to_lanes
+from tensorcraft.sim.matrix import ELEMENTS, Fragment, Registers, from_lanes, multiply_add, to_lanes
 from tensorcraft.sim.state import Operands, State, Step
 from tensorcraft.sim.values import UNSIGNED, Array, Unsupported
 
@@ -113,7 +113,7 @@ def _move_squares(instruction: Instruction, operands: Operands) -> Step:
     group, place = instruction.operands if loads else instruction.operands[::-1]
     registers, read_address = Registers(group, operands), address_reader(place, operands, line)
     places = _squares(len(registers), "trans" in instruction.modifiers)
-    by_row = np.indices((WARP, 8))[0], np.indices((WARP, 8))[1]
+    by_row = np.divmod(np.arange(WARP * 8).reshape(WARP, 8), 8)
 
     def step(state: State) -> None:
         everyone = state.lanes
@@ -132,7 +132,7 @@ def _move_squares(instruction: Instruction, operands: Operands) -> Step:
 
 def _transpose(instruction: Instruction, operands: Operands) -> Step:
     result, source = (Fragment(operand, operands, "a", "f16", (8, 8)) for operand in instruction.operands)
-    return lambda state: result.write(state, Matrix.transposed(source.read(state, None)))
+    return lambda state: result.write(state, source.read(state, None).transposed())
 
 
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {

@@ -1,6 +1,7 @@
 """`wgmma`: four warps multiply matrices that descriptors locate in shared memory, and collect the sums later."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -51,8 +52,8 @@ def _in_shared_memory(
             words, found = access.read(state, parts[0], atomic=False)
             state.pending.groups["wgmma"].add(transfer.begin_read(state, parts[0]))
             tile = Matrix(words.view(dtype), None if found is None else np.repeat(found, 4 // dtype.itemsize, axis=1))
-            tile = tile.map(lambda array, outer=len(addresses): array.reshape(1, outer, -1))  # type: ignore[misc]
-            tile = (tile if k_major else tile.transposed()).map(lambda array: array.reshape(-1, *shape[1:]))
+            tile = tile.reshaped(1, len(addresses), -1)
+            tile = (tile if k_major else tile.transposed()).reshaped(-1, *shape[1:])
             values[ids[::WARP] // WARP] = tile.values
             if tile.origins is not None:
                 origins = np.zeros(shape, np.uint16) if origins is None else origins
@@ -70,12 +71,13 @@ def _multiply(instruction: Instruction, operands: Operands) -> Step:
     sums = Fragment(sum_registers, operands, "c", sum_kind, (16, n))
     read_accumulates = operands.reader(accumulates, "pred")
     read_b = _in_shared_memory(b, operands, b_kind, n, not transposed[-1], line, split=False)
-    a_registers = Fragment(a, operands, "a", a_kind, (16, k)) if isinstance(a, Group) else None
-    read_a = None if a_registers else _in_shared_memory(a, operands, a_kind, m, not transposed[0], line, split=True)
+    if isinstance(a, Group):
+        read_a: Callable[[State], Matrix] = partial(Fragment(a, operands, "a", a_kind, (16, k)).read, used_on=line)
+    else:
+        read_a = _in_shared_memory(a, operands, a_kind, m, not transposed[0], line, split=True)
 
     def step(state: State) -> None:
-        left = read_a(state) if read_a else a_registers and a_registers.read(state, line)
-        assert left is not None
+        left = read_a(state)
         left = Matrix(-left.values, left.origins) if negated else left
         keeps = state.lanes.expand(read_accumulates(state)).reshape(-1)[::WARP, None, None]
         old = sums.read(state, None).map(lambda array: np.where(keeps, array, array.dtype.type(0)))
