@@ -1,13 +1,16 @@
 """A kernel of one's own: compile it, launch it on whichever backend there is, or trace it in the simulator."""
 
+from dataclasses import replace
 from typing import Any
 
+from tensorcraft.findings import KernelError
 from tensorcraft.runtime import supervised
 from tensorcraft.runtime.arguments import checked_arguments
 from tensorcraft.runtime.backend import Launch
 from tensorcraft.runtime.compiler import CompiledKernel, compile_kernels
 from tensorcraft.runtime.devices import SIMULATOR, Device, Extents, checked_geometry
 from tensorcraft.runtime.interop import Call, library_of, to_host
+from tensorcraft.runtime.occupancy import DEFAULT_GPU, Occupancy, find_gpu
 from tensorcraft.runtime.selection import choose
 from tensorcraft.runtime.simulated import SimulatedBackend
 from tensorcraft.runtime.worker import shared_worker
@@ -55,13 +58,22 @@ class Kernel:
                 arguments[place][...] = array
             print(printed, end="")
 
-    def trace(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0) -> Trace:
+    def trace(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0, gpu: str = DEFAULT_GPU) -> Trace:
         """Run the kernel in the simulator, and give its findings and its counters by line.
 
         NumPy arrays are changed in place, as by `launch`. Arrays on a GPU are copied, and stay as they are.
+        The registers, the spills and the occupancy are those on `gpu`; the counters do not depend on it.
         """
+        chosen = find_gpu(gpu)
         on_host = [to_host(argument) for argument in arguments]
-        return Trace(self.source, self._checked(SIMULATOR, grid, block, on_host, shared))
+        launch = self._checked(SIMULATOR, grid, block, on_host, shared)
+        try:
+            compiled = self._for(replace(SIMULATOR, capability=chosen.capability))
+        except KernelError as error:
+            raise KernelError(
+                replace(f, message=f"For the {chosen.name}: {f.message}") for f in error.findings
+            ) from None
+        return Trace(self.source, launch, Occupancy.of(compiled, launch.geometry, chosen))
 
     def _for(self, device: Device) -> CompiledKernel:
         if device.architecture not in self._compiled:

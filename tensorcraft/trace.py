@@ -1,12 +1,17 @@
 """What the simulator saw of one launch."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from tensorcraft import display
 from tensorcraft.runtime.backend import Launch
+from tensorcraft.runtime.occupancy import DEFAULT_GPU, GPUS, Occupancy
 from tensorcraft.runtime.simulated import simulate_launch
 from tensorcraft.sim.counters import Counts, Traffic
+
+if TYPE_CHECKING:
+    from tensorcraft.plots.stepper import Stepper
 
 
 def _global(counts: Counts) -> Traffic:
@@ -17,46 +22,81 @@ def _shared(counts: Counts) -> Traffic:
     return counts.shared_loads + counts.shared_stores
 
 
-_COLUMNS: dict[str, Callable[[Counts], float]] = {
-    "global requests": lambda counts: _global(counts).requests,
-    "sectors a request": lambda counts: _global(counts).sectors / max(1, _global(counts).requests),
-    "shared requests": lambda counts: _shared(counts).requests,
-    "bank conflicts": lambda counts: _shared(counts).conflicts,
-    "divergent branches": lambda counts: counts.divergent_branches,
-    "barriers": lambda counts: counts.barriers,
-    "FLOPs": lambda counts: counts.flops,
-}
+@dataclass(frozen=True)
+class _Column:
+    space: str
+    name: str
+    count: Callable[[Counts], float]
+
+    def cell(self, counts: Counts) -> str:
+        """Blank where there is nothing to count, but requests with no conflicts show their zero."""
+        traffic = {"global": _global, "shared": _shared}.get(self.space)
+        return _short(self.count(counts)) if self.count(counts) or (traffic and traffic(counts).requests) else ""
+
+
+_COLUMNS = [
+    _Column("global", "requests", lambda counts: _global(counts).requests),
+    _Column("global", "sectors a request", lambda counts: _global(counts).sectors / max(1, _global(counts).requests)),
+    _Column("global", "bytes", lambda counts: _global(counts).bytes),
+    _Column("shared", "requests", lambda counts: _shared(counts).requests),
+    _Column("shared", "bank conflicts", lambda counts: _shared(counts).conflicts),
+    _Column("shared", "bytes", lambda counts: _shared(counts).bytes),
+    _Column("", "divergent branches", lambda counts: counts.divergent_branches),
+    _Column("", "barriers", lambda counts: counts.barriers),
+    _Column("", "FLOPs", lambda counts: counts.flops),
+]
+
+
+def _short(value: float) -> str:
+    """At most six characters, so that nine columns leave room for the source."""
+    if value < 100_000:
+        return display.number(value)
+    size, suffix = next(unit for unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if value >= 0.9995 * unit[0])
+    return display.number(value / size) + suffix
 
 
 class Trace:
-    """`findings` lists the faults. `lines` has the counters of each source line, and `total` their sum."""
+    """`findings` lists the faults. `lines` has the counters of each source line, and `total` their sum.
 
-    def __init__(self, source: str, launch: Launch) -> None:
+    `registers`, `spilled` and `occupancy` are those on the chosen GPU.
+    """
+
+    def __init__(self, source: str, launch: Launch, occupancy: Occupancy | None = None) -> None:
         outcome = simulate_launch(launch, count=True)
-        self.source, self.geometry = source, launch.geometry
+        self.name, self.source, self.geometry = launch.kernel.name, source, launch.geometry
         named = zip(launch.kernel.parameters, launch.arguments, strict=True)
         self.arrays = {parameter.name: array for parameter, array in named if parameter.is_pointer}
         self.findings, self.printed = outcome.findings, outcome.printed
         self.lines, self.total = outcome.lines, Counts.sum(outcome.lines.values())
         self.accesses = outcome.accesses
+        self.occupancy = occupancy or Occupancy.of(launch.kernel, launch.geometry, GPUS[DEFAULT_GPU])
+        self.registers, self.spilled = self.occupancy.registers, self.occupancy.spilled
 
-    def _table(self) -> tuple[list[str], list[tuple[int, list[str], str]]]:
-        columns = {name: count for name, count in _COLUMNS.items() if count(self.total)}
-        rows = []
-        for number, text in enumerate(self.source.split("\n"), start=1):
-            values = [count(self.lines.get(number, Counts())) for count in columns.values()]
-            if any(values):
-                rows.append((number, [display.number(value) if value else "" for value in values], text.strip()))
-        return list(columns), rows
+    def step(self, warp: int = 0) -> "Stepper":
+        """A notebook widget that steps through the accesses of one warp of the first block."""
+        from tensorcraft.plots.stepper import Stepper  # matplotlib and ipywidgets are slow to import
+
+        return Stepper(self, warp)
+
+    def text_of(self, line: int) -> str:
+        """Empty where the source is withheld."""
+        return dict(enumerate(self.source.split("\n"), start=1)).get(line, "").strip()
 
     def _context(self) -> dict[str, Any]:
-        columns, rows = self._table()
-        findings = display.quoted(self.findings, self.source)
+        columns = [column for column in _COLUMNS if column.cell(self.total)]
+
+        def cells(counts: Counts) -> list[str]:
+            return [column.cell(counts) for column in columns]
+
+        rows = [(line, cells(self.lines[line]), self.text_of(line)) for line in sorted(self.lines) if line]
+        rows = [row for row in rows if any(row[1])]
         return {
             "geometry": self.geometry,
+            "occupancy": self.occupancy,
             "columns": columns,
-            "rows": rows,
-            "findings": findings,
+            "rows": [*rows, ("all", cells(self.total), "")] if len(rows) > 1 else rows,
+            "has_source": bool(self.source),
+            "findings": display.quoted(self.findings, self.source),
             "printed": self.printed,
         }
 

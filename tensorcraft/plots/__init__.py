@@ -1,6 +1,23 @@
-"""Pictures of traces, and of measured runs."""
+"""Pictures of traces, of outputs, of tensor-core fragments and of measured runs."""
 
-from tensorcraft.plots.accesses import footprint, load_mix, sectors, timeline
+from tensorcraft.plots.activity import load_mix, timeline
+from tensorcraft.plots.elements import footprint, threads
+from tensorcraft.plots.fragment_layouts import fragments
+from tensorcraft.plots.global_sectors import sectors
+from tensorcraft.plots.outputs import wrong_outputs
 from tensorcraft.plots.performance import Mine, ladder, roofline
+from tensorcraft.plots.shared_banks import banks
 
-__all__ = ["Mine", "footprint", "ladder", "load_mix", "roofline", "sectors", "timeline"]
+__all__ = [
+    "Mine",
+    "banks",
+    "footprint",
+    "fragments",
+    "ladder",
+    "load_mix",
+    "roofline",
+    "sectors",
+    "threads",
+    "timeline",
+    "wrong_outputs",
+]

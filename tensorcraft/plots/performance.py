@@ -3,14 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle
+from typing import Any
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from tensorcraft import display
 from tensorcraft.bench import Row, Run
 from tensorcraft.ops import OPERATORS, trace_stage
-from tensorcraft.plots.picture import BLUE, GREY, ORANGE, Picture, title
+from tensorcraft.plots.picture import BLUE, GREEN, GREY, ORANGE, RED, Picture, title
+from tensorcraft.plots.selection import Traces, named_traces
+from tensorcraft.sim.counters import SECTOR
+from tensorcraft.trace import Trace
+
+_CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # a label that a line may cross
 
 
 @dataclass(frozen=True)
@@ -65,17 +72,77 @@ def _intensity(operator: str, stage: str) -> float:
     return trace_stage(operator, stage, **sizes).total.intensity(OPERATORS[operator].flops(sizes))
 
 
-def roofline(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] | None = None) -> Picture:
+def roofline(subject: str | Traces, up_to: str | None = None, mine: Mapping[str, Mine] | None = None) -> Picture:
+    """An operator's recorded stages, or one trace or several by name, under the recorded roofs."""
+    if isinstance(subject, str):
+        return _stage_roofline(subject, up_to, mine)
+    if up_to or mine:
+        raise TypeError("up_to and mine go with an operator's name, not with traces.")
+    return _trace_roofline(named_traces(subject))
+
+
+def _roofs(row: Row) -> tuple[float, float]:
+    """The peer's TFLOP/s and a copy's TB/s."""
+    return row.rate / row.fraction, row.case.bytes / row.copy_seconds / 1e12
+
+
+def _draw_roof(axes: Any, label: str, top: float, bandwidth: float, left: float, right: float) -> None:
+    across = np.array([left, top / bandwidth, right])
+    axes.loglog(across, np.minimum(bandwidth * across, top), color=GREY)
+    text = f"{label}: {display.number(top)} TFLOP/s"
+    axes.annotate(text, (right, top), (-3, 4), textcoords="offset points", ha="right", color=GREY, fontsize=9)
+
+
+def _label_roofline(picture: Picture, bytes_counted: str) -> None:
+    (axes,) = picture.axes
+    axes.set_xlabel(f"FLOPs for each byte of the sectors {bytes_counted}", fontsize=9)
+    axes.set_ylabel("TFLOP/s", fontsize=9)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+    picture.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+
+
+def _trace_roofline(traces: Mapping[str, Trace]) -> Picture:
+    picture = Picture(f"{', '.join(traces)} on the roofline", 9, 3.5 + 0.1 * len(traces))
+    (axes,) = picture.axes
+    styles = cycle((colour, dashes) for dashes in ("--", ":") for colour in (ORANGE, BLUE, GREEN, RED, "black"))
+    left, right = 0.02, 5000.0
+    for (name, trace), (colour, dashes) in zip(traces.items(), styles, strict=False):
+        total = trace.total
+        moved = SECTOR * (total.global_loads + total.global_stores).sectors
+        if total.flops and moved:
+            intensity = total.flops / moved
+            label = f"{name}: {display.number(intensity)} FLOPs a byte"
+            axes.axvline(intensity, color=colour, linestyle=dashes, label=label)
+            left, right = min(left, intensity / 2), max(right, intensity * 2)
+        else:
+            axes.plot([], [], " ", label=f"{name}: no {'global traffic' if total.flops else 'FLOPs'}, so no line")
+    run = Run.load()
+    # The first product of each type is the square one that the stages are timed on.
+    single, half = (
+        next(row for row in run.rows if (row.case.operator, row.case.dtype) == ("gemm", dtype))
+        for dtype in ("float32", "float16")
+    )
+    (low, bandwidth), (high, _) = _roofs(single), _roofs(half)
+    _draw_roof(axes, f"{single.peer} FP32", low, bandwidth, left, right)
+    _draw_roof(axes, f"{half.peer} FP16", high, bandwidth, left, right)
+    axes.text(1.3, bandwidth, f"global memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9, bbox=_CLEAR)
+    axes.set(xlim=(left, right), ylim=(bandwidth * left, 3 * high))
+    _label_roofline(picture, "loaded and stored")
+    title(axes, f"Roofs recorded on an {run.device}. A kernel is on its line: its height needs a GPU.")
+    return picture
+
+
+def _stage_roofline(operator: str, up_to: str | None, mine: Mapping[str, Mine] | None) -> Picture:
     """A compute-bound operator's stages, under the roofs that memory and the vendor's library set."""
     recorded, rows = _recorded_stages(operator, up_to)
     picture = Picture(f"the stages of {operator} on the roofline", 9, 3.6)
     (axes,) = picture.axes
     last = list(rows.values())[-1]
     first = next(iter(rows.values()))  # so that the roofs stay put as stages are added
-    top, bandwidth = first.rate / first.fraction, first.case.bytes / first.copy_seconds / 1e12
-    across = np.array([0.05, top / bandwidth, 300])
-    axes.loglog(across, np.minimum(bandwidth * across, top), color=GREY)
-    axes.text(290, top * 1.05, f"{last.peer}: {top:.1f} TFLOP/s", ha="right", color=GREY, fontsize=9)
+    top, bandwidth = _roofs(first)
+    _draw_roof(axes, last.peer, top, bandwidth, 0.05, 300)
     axes.text(1.3, bandwidth * 1.2, f"global memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9)
     for number, (stage, row) in enumerate(rows.items()):
         point = _intensity(operator, stage), row.rate
@@ -89,11 +156,7 @@ def roofline(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] |
     elif own and own.intensity:
         axes.axvline(own.intensity, color=ORANGE, linestyle=":", label="yours is on this line: its height needs a GPU")
     axes.set(xlim=(0.05, 300), ylim=(2, 1.4 * top))
-    axes.set_xlabel("FLOPs for each byte of the sectors loaded", fontsize=9)
-    axes.set_ylabel("TFLOP/s", fontsize=9)
     axes.set_yticks([2, 5, 10, 20, 50])
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    picture.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    _label_roofline(picture, "loaded")
     title(axes, "Roofline (a kernel above the slope is fed by the caches)")
     return picture

@@ -1,34 +1,71 @@
 """A figure that shows itself in a notebook, with no global plotting state."""
 
 import io
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
-BLUE, ORANGE, GREEN, GREY, PALE = "#3572b0", "#e08a1e", "#2a9950", "#707070", "#e6e6e6"
+BLUE, ORANGE, GREEN, RED, GREY, PALE = "#3572b0", "#e08a1e", "#2a9950", "#c8372f", "#707070", "#e6e6e6"
 _SCREEN_DPI = 90
 
 
 class Picture:
-    def __init__(self, description: str, width: float, height: float, rows: int = 1, columns: int = 1) -> None:
-        self.description = description
+    def __init__(
+        self,
+        description: str,
+        width: float,
+        height: float,
+        rows: int = 1,
+        columns: int = 1,
+        *,
+        heights: Sequence[float] | None = None,
+        widths: Sequence[float] | None = None,
+    ) -> None:
+        self.description, self.columns = description, columns
         self.figure = Figure((width, height), layout="constrained", facecolor="white")
-        self.axes: list[Any] = list(self.figure.subplots(rows, columns, squeeze=False).flat)
+        gaps = {"hspace": 0.15 * rows / height}  # about 0.15 inches between rows
+        grid = self.figure.subplots(
+            rows, columns, squeeze=False, height_ratios=heights, width_ratios=widths, gridspec_kw=gaps
+        )
+        self.axes: list[Any] = list(grid.flat)
         for axes in self.axes:
             axes.spines[["top", "right"]].set_visible(False)
             axes.tick_params(labelsize=9)
 
-    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+    @property
+    def pixels_wide(self) -> int:
+        return round(self.figure.get_figwidth() * _SCREEN_DPI)
+
+    def legend(self, colours: Mapping[str, str], side: str = "center") -> None:
+        patches = [Patch(facecolor=colour, label=label) for label, colour in colours.items()]
+        style: Any = {"loc": f"outside lower {side}", "frameon": False, "fontsize": 8, "columnspacing": 1}
+        self.figure.legend(handles=patches, ncols=len(patches), **style)
+
+    def png(self) -> bytes:
         image = io.BytesIO()
         self.figure.savefig(image, format="png", dpi=2 * _SCREEN_DPI)
-        return image.getvalue(), {
-            "width": round(self.figure.get_figwidth() * _SCREEN_DPI),
-            "alt": self.description,
-        }
+        return image.getvalue()
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        return self.png(), {"width": self.pixels_wide, "alt": self.description}
 
     def __repr__(self) -> str:
         return f"<picture: {self.description}>"
 
 
 def title(axes: Any, text: str) -> None:
-    axes.set_title(text, loc="left", fontsize=10)
+    axes.set_title(text, loc="left", fontsize=10, parse_math=False)
+
+
+def note(text: str) -> Picture:
+    """In place of a picture that has nothing to show."""
+    picture = Picture(text, 9, 0.45)
+    picture.axes[0].set_axis_off()
+    title(picture.axes[0], text)
+    return picture
+
+
+def counted(count: Any, singular: str, plural: str = "") -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"

@@ -53,6 +53,11 @@ SIMULATOR = Device("sim", "simulator", 90, MULTIPROCESSORS, 227 * 1024)
 Extents = int | Sequence[int]
 
 
+def warps_by_registers(registers: int) -> int:
+    """The warps that an SM has registers for. A warp gets them in units of 8 a thread, all from one quarter of it."""
+    return 4 * (_REGISTERS_PER_QUARTER_SM // (WARP * max(8, -(-registers // 8) * 8)))
+
+
 def checked_geometry(
     kernel: CompiledKernel,
     device: Device,
@@ -82,8 +87,7 @@ def checked_geometry(
     if geometry.threads > min(MAX_THREADS, kernel.max_threads or MAX_THREADS):
         limit = f"__launch_bounds__ allows {kernel.max_threads}" if kernel.max_threads else "CUDA allows 1024"
         raise refuse(f"The block has {geometry.threads} threads, but {limit}.")
-    # A warp gets its registers in units of 8 a thread, all from one quarter of the SM.
-    fitting = 4 * WARP * (_REGISTERS_PER_QUARTER_SM // (WARP * max(8, -(-kernel.registers // 8) * 8)))
+    fitting = WARP * warps_by_registers(kernel.registers)
     if geometry.threads > fitting:
         raise refuse(
             f"The block has {geometry.threads} threads, but at {kernel.registers} registers each only {fitting} fit.",

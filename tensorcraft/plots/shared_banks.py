@@ -1,0 +1,111 @@
+"""The passes in which shared memory's 32 banks serve one warp's request."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from tensorcraft.plots.lanes import describe, draw_lanes
+from tensorcraft.plots.picture import GREEN, ORANGE, PALE, RED, Picture, counted, note, title
+from tensorcraft.plots.selection import by_array, nothing_touched, requests
+from tensorcraft.sim.counters import BANKS, LoggedAccess, bank_conflicts
+from tensorcraft.sim.lanes import WARP
+from tensorcraft.sim.values import Array
+from tensorcraft.trace import Trace
+
+_WORD = 4
+_ROOMY_PASSES = 12  # beyond these, the rows get thinner
+_ROW_INCHES = 0.24
+
+
+@dataclass(frozen=True)
+class Pass:
+    group: range  # the lanes that are served together
+    is_extra: bool
+    served: dict[int, list[int]]  # the lanes that share a word, by their first bank
+
+
+def banks(trace: Trace, *arrays: str, line: int | None = None, warp: int | None = None) -> Picture:
+    """For each shared array, the request with the most conflicts: its lanes, their banks, and the passes."""
+    worst = []
+    for accesses in by_array(trace, arrays, "shared", line, warp):
+        distinct: dict[tuple[int, bytes, bytes], LoggedAccess] = {}  # a loop over tiles repeats its addresses
+        for access in accesses:
+            distinct.setdefault((access.width, access.threads.tobytes(), access.addresses.tobytes()), access)
+        worst.append(max(requests(distinct.values()), key=_conflicts))
+    return banks_of(worst) if worst else note(nothing_touched("shared memory", line, warp))
+
+
+def banks_of(shown: Sequence[LoggedAccess]) -> Picture:
+    schedules = [passes(request) for request in shown]
+    heights = [1.35 + len(schedule) * _row_inches(schedule) for schedule in schedules]
+    names = ", ".join(request.array for request in shown)
+    picture = Picture(f"banks of {names} that one warp touches", 9, 0.3 + sum(heights), len(shown), heights=heights)
+    for axes, request, schedule in zip(picture.axes, shown, schedules, strict=True):
+        _draw(axes, request, schedule)
+    picture.legend({"one lane": ORANGE, "a broadcast (×lanes)": GREEN, "waits for its bank: a conflict": RED})
+    return picture
+
+
+def passes(request: LoggedAccess) -> list[Pass]:
+    """A bank gives one word in a pass, to all the lanes of the group that want it."""
+    width = max(request.width, _WORD)
+    units = _by_lane(request) // width
+    size = _group_size(units, width)
+    schedule = []
+    for group in (range(first, first + size) for first in range(0, WARP, size)):
+        queues: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
+        for lane in (lane for lane in group if units[lane] >= 0):
+            queues[int(units[lane]) * width // _WORD % BANKS].setdefault(units[lane], []).append(lane)
+        for turn, fronts in enumerate(zip_longest(*(queue.values() for queue in queues.values()))):
+            served = {bank: lanes for bank, lanes in zip(queues, fronts, strict=True) if lanes}
+            schedule.append(Pass(group, turn > 0, served))
+    return schedule
+
+
+def _group_size(units: Array, width: int) -> int:
+    """The half or quarter warps of `bank_conflicts`, which are twice as large if lanes pair up on an address."""
+    partners = (units[np.arange(WARP) ^ distance] for distance in (1, 2))
+    paired = any(((units == partner) | (np.minimum(units, partner) < 0)).all() for partner in partners)
+    return min(WARP, BANKS * _WORD // width * (1 + paired))
+
+
+def _by_lane(request: LoggedAccess) -> Array:
+    addresses = np.full(WARP, -1)
+    addresses[request.threads % WARP] = request.addresses
+    return addresses
+
+
+def _conflicts(request: LoggedAccess) -> int:
+    return bank_conflicts(_by_lane(request)[None], request.width)
+
+
+def _row_inches(schedule: list[Pass]) -> float:
+    return _ROW_INCHES if len(schedule) <= _ROOMY_PASSES else _ROW_INCHES / 2
+
+
+def _draw(axes: Any, request: LoggedAccess, schedule: list[Pass]) -> None:
+    words, box = max(1, request.width // _WORD), _ROW_INCHES / _row_inches(schedule)
+    axes.pcolormesh(np.zeros((len(schedule), BANKS)), facecolor=PALE, edgecolor="white", linewidth=0.5).set_array(None)
+    for row, one in enumerate(schedule):
+        for bank, lanes in one.served.items():
+            colour = RED if one.is_extra else GREEN if len(lanes) > 1 else ORANGE
+            axes.bar(bank, 1, words, bottom=row, align="edge", color=colour, edgecolor="white", linewidth=0.5)
+            label, ink = f"×{len(lanes)}" if len(lanes) > 1 else lanes[0], "black" if colour == ORANGE else "white"
+            axes.text(bank + words / 2, row + 0.5, label, ha="center", va="center_baseline", color=ink, fontsize=7)
+    targets = request.addresses // _WORD % BANKS + words / 2
+    draw_lanes(axes, request, targets, memory=0, edge=-2.2 * box, height=-box)
+    labels = {-2.7 * box: "lanes"}
+    for row, one in enumerate(schedule):
+        if len(one.group) < WARP and not one.is_extra:
+            labels[row + 0.5] = f"lanes {one.group[0]}–{one.group[-1]}"
+        elif len(one.group) == WARP and (box == 1 or row == 0 or row % 4 == 3):
+            labels[row + 0.5] = f"pass {row + 1}"
+    axes.set(yticks=list(labels), yticklabels=list(labels.values()), ylim=(len(schedule), -3.3 * box))
+    axes.set_xticks(np.arange(BANKS) + 0.5, [str(bank) for bank in range(BANKS)], fontsize=7)
+    axes.annotate("banks", (0, 0), (-3, -3), "axes fraction", "offset points", ha="right", va="top", fontsize=9)
+    cost = f"{counted(len(schedule), 'pass', 'passes')}, {counted(_conflicts(request), 'conflict')}"
+    title(axes, f"One {request.width}-byte {describe(request)} on line {request.line}: {cost}")

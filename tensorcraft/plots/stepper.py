@@ -1,0 +1,55 @@
+"""A notebook widget that steps through one warp's accesses."""
+
+import ipywidgets as widgets
+
+from tensorcraft import display
+from tensorcraft.plots.global_sectors import sectors_of
+from tensorcraft.plots.picture import counted
+from tensorcraft.plots.selection import requests_of_warp
+from tensorcraft.plots.shared_banks import banks_of
+from tensorcraft.trace import Trace
+
+
+class Stepper(widgets.VBox):
+    """`slider.value` counts accesses from 1, and `picture` is the one on show."""
+
+    def __init__(self, trace: Trace, warp: int) -> None:
+        self._trace, self._warp, self._requests = trace, warp, requests_of_warp(trace, warp)
+        self.caption = widgets.HTML()
+        if not self._requests:
+            self.caption.value = display.render("step.html", request=None, warp=warp)
+            super().__init__([self.caption])
+            return
+        # Drawing takes longer than a drag does, so the picture follows when the slider is let go.
+        self.slider = widgets.IntSlider(1, 1, len(self._requests), continuous_update=False, layout={"flex": "1"})
+        self.previous, self.next = self._button("Previous", -1), self._button("Next", 1)
+        self.image = widgets.Image(layout={"width": "100%"})
+        # The controls come first, so that they stay under the pointer as the picture's height changes.
+        controls = widgets.HBox([self.previous, self.next, self.slider])
+        super().__init__([controls, self.caption, self.image])
+        self.slider.observe(lambda _: self._show(), "value")
+        self._show()
+        self.image.layout.margin, self.layout.max_width = "0", f"{self.picture.pixels_wide}px"
+
+    def _button(self, label: str, distance: int) -> widgets.Button:
+        def move(_: widgets.Button) -> None:
+            self.slider.value += distance
+
+        button = widgets.Button(description=label, layout={"width": "7em"})
+        button.on_click(move)
+        return button
+
+    def _show(self) -> None:
+        position, count = self.slider.value, len(self._requests)
+        request = self._requests[position - 1]
+        self.picture = (sectors_of if request.space == "global" else banks_of)([request])
+        self.image.value = self.picture.png()
+        text = self._trace.text_of(request.line)
+        self.caption.value = display.render(
+            "step.html", request=request, text=text, position=position, count=count, warp=self._warp
+        )
+        self.previous.disabled, self.next.disabled = position == 1, position == count
+
+    def __repr__(self) -> str:
+        accesses = counted(len(self._requests), "access", "accesses")
+        return f"<{accesses} by warp {self._warp}: run this cell in a notebook to step through them>"
