@@ -54,6 +54,7 @@ class _Check:
             reason = f"The grader failed: {str(error).strip().splitlines()[-1][:200]}"
             self._unjudged = dict.fromkeys(self._exercise.points, reason)
         self._report.findings = (self._report.findings + list(self._distinct_faults()))[:MAX_FINDINGS]
+        self._map_wrong_outputs()
         self._mark_correctness()
         self._mark_technique_and_speed()
         return self._report
@@ -139,6 +140,12 @@ class _Check:
             if key not in seen and sum(kind == finding.kind for kind, _ in seen) < _MOST_OF_A_KIND:
                 seen.append(key)
                 yield replace(finding, message=f"With {case}: {finding.message}")
+
+    def _map_wrong_outputs(self) -> None:
+        """A fault in the values is reported from the first trial that has it, so that trial's maps go with it."""
+        for kind in (finding.kind for finding in self._report.findings if finding.kind in _VALUE_FAULTS):
+            for trial in [trial for trial in self._trials if any(f.kind == kind for f in trial.findings)][:1]:
+                self._report.maps |= {f"{name}, with {trial.case}": found for name, found in trial.maps.items()}
 
     def _mark(self, part: str, status: Status, detail: str = "", credit: float | None = None) -> None:
         worth = self._exercise.points[part]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from autograde.exercise import Lookalikes
 from tensorcraft.findings import Finding
 from tensorcraft.ops.operator import Arrays, Expected
+from tensorcraft.output_map import OutputMap
 from tensorcraft.sim.values import Array
 
 _POISON = np.uint32(0x7FC0DEAD)  # a NaN that no arithmetic makes by itself
@@ -31,18 +33,30 @@ class Comparison:
     lookalikes: Lookalikes | None
     last_writer: Callable[[str, int], tuple[str, int] | None] = lambda name, index: None
 
-    def findings(self) -> Iterator[Finding]:
+    @cached_property
+    def _stored(self) -> Array:
         stored = written(self.actual)
         if not stored.all() and self.last_writer(self.name, int(stored.argmin())):
             stored[...] = True  # the kernel read the poison, and stored it again
+        return stored
+
+    @cached_property
+    def _wrong(self) -> Array:
+        return self.expected.misses(self.actual) & self._stored
+
+    def output_map(self) -> OutputMap:
+        return OutputMap.of(self._wrong, ~self._stored)
+
+    def findings(self) -> Iterator[Finding]:
+        stored = self._stored
         if not stored.any():
             advice = "No thread stores a result. If the kernel has a store, check the condition around it."
             yield Finding("unwritten", None, f"Nothing is written to {self.name}.", advice)
         elif not stored.all():
             advice = "The grid, an index or a loop falls short. Does the grid round up, with x and y the right way?"
             yield Finding("unwritten", None, f"{self._extent(~stored)} never written.", advice)
-        if (wrong := self.expected.misses(self.actual) & stored).any():
-            yield self._wrong_value(wrong)
+        if self._wrong.any():
+            yield self._wrong_value(self._wrong)
 
     def _extent(self, chosen: Array) -> str:
         count = int(chosen.sum())

@@ -7,6 +7,7 @@ from autograde.budgets import Reading
 from autograde.speed import Speed
 from tensorcraft import display
 from tensorcraft.findings import Finding
+from tensorcraft.output_map import OutputMap
 from tensorcraft.runtime.devices import Device
 
 Status = Literal["passed", "failed", "forfeited", "pending"]
@@ -36,6 +37,7 @@ class Report:
     parts: dict[str, Part] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
+    maps: dict[str, OutputMap] = field(default_factory=dict)  # by the output and its case
     printed: str = ""
     readings: list[Reading] = field(default_factory=list)
     intensity: float | None = None

@@ -13,6 +13,7 @@ from autograde.exercise import Case, Exercise
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.ops.measure import WrongResult, measure
 from tensorcraft.ops.staged import stage_pipeline
+from tensorcraft.output_map import OutputMap
 from tensorcraft.runtime import supervised
 from tensorcraft.runtime.devices import SIMULATOR
 from tensorcraft.runtime.exclusive import exclusive_use
@@ -40,6 +41,7 @@ class Trial:
     printed: str = ""
     readings: list[Reading] = field(default_factory=list)
     intensity: float | None = None  # useful FLOPs for each byte loaded from global memory
+    maps: dict[str, OutputMap] = field(default_factory=dict)  # of the outputs that are not right
 
 
 class _Problem:
@@ -63,12 +65,14 @@ class _Problem:
                 break
         return outcomes
 
-    def compare(self, outcome: Outcome | None = None) -> Iterable[Finding]:
+    def compare(self, trial: Trial, outcome: Outcome | None = None) -> None:
+        """Add what is wrong with the outputs to the trial."""
         writer = (outcome or Outcome([])).last_writer
         for name, expected in self.operator.reference(self.inputs, slice(None)).items():
-            yield from Comparison(
-                name, self.outputs[name], expected, self.inputs, self.exercise.lookalikes, writer
-            ).findings()
+            comparison = Comparison(name, self.outputs[name], expected, self.inputs, self.exercise.lookalikes, writer)
+            if findings := list(comparison.findings()):
+                trial.findings += findings
+                trial.maps[name] = comparison.output_map()
 
     def compare_what_is_written(self) -> Iterable[Finding]:
         for name, output in self.outputs.items():
@@ -93,7 +97,7 @@ def simulate_case(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -
         outcomes = problem.simulate(pipeline)
     trial = _trial(case, outcomes)
     if trial.finished:
-        trial.findings += problem.compare(outcomes[-1])
+        problem.compare(trial, outcomes[-1])
     elif trial.findings[-1].kind == "timeout" and trial.findings[-1].line is None:
         trial.findings[-1] = replace(trial.findings[-1], advice=_TOO_MUCH_WORK)
     return trial
@@ -143,7 +147,9 @@ def run_case_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int)
         if not np.array_equal(results[name], original):
             findings.append(Finding("input_modified", None, f"The kernel changes {name}, which is an input."))
     problem.outputs = {name: results[name] for name in problem.outputs}
-    return Trial(case, [*findings, *problem.compare()])
+    trial = Trial(case, findings)
+    problem.compare(trial)
+    return trial
 
 
 def time_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> dict[str, float] | str:
