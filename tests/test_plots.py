@@ -94,7 +94,13 @@ def test_threads_are_numbered_on_their_elements(flip):
     picture = plots.threads(flip, "tile")
     assert titles(picture) == ["tile: 256 words, each written by 1 thread", "tile: 256 words, each read by 1 thread"]
     assert [labels(axes)[3.5, 5.5] for axes in picture.axes] == [str(3 * 32 + 5), str(5 * 8 + 3)]
-    assert labels(plots.threads(flip, "out", warp=1).axes[0])[4.5, 0.5] == "32"
+    assert labels(plots.threads(flip, "out", warp=1).axes[0])[0.5, 0.5] == "32"
+
+
+def test_rows_far_apart_are_drawn_together():
+    (axes,) = plots.threads(tc.trace_stage("add", "strided", n=300_000), "z").axes
+    assert [label.get_text() for label in axes.get_yticklabels()][7:9] == ["7", str(132 * 8 * 256 // 32)]
+    assert labels(axes)[9.5, 1.5] == "33"
 
 
 def test_threads_that_share_an_element():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from tensorcraft.plots.picture import PALE, Picture, counted, note, title
 from tensorcraft.plots.selection import by_array, nothing_touched
@@ -70,7 +70,7 @@ def footprint(trace: Trace, *arrays: str, row_length: int | None = None) -> Pict
     for axes, panel in zip(picture.axes, panels, strict=True):
         counts = panel.counts()
         least, most = counts[counts > 0].min(), counts.max()
-        _show(axes, counts, "Oranges", vmin=-most, vmax=1.6 * most)
+        _show(axes, _pooled(counts), counts.shape, "Oranges", vmin=-most, vmax=1.6 * most)
         times = "once" if most == 1 else f"{most:,} times" if least == most else f"{least:,} to {most:,} times"
         title(axes, f"{panel.name}: {counted(np.count_nonzero(counts), panel.unit)},{gap}each {panel.verb} {times}")
     return picture
@@ -100,7 +100,10 @@ def threads(
     first, last = min(panel.threads.min() for panel in panels), max(panel.threads.max() for panel in panels)
     gap = " " if picture.columns == 1 else "\n"
     for axes, panel, owner in zip(picture.axes, panels, owners, strict=True):
-        image = _show(axes, owner.lowest + 1, "viridis", owner.corner, vmin=first + 0.5, vmax=last + 1.5)
+        # Pooling keeps the largest value, so threads are counted down from the last while it runs.
+        cells = last + 1 - _pooled(np.where(owner.sharers, last + 1 - owner.lowest, 0))
+        image = _show(axes, cells, owner.lowest.shape, "viridis", owner.left, vmin=first - 0.5, vmax=last + 0.5)
+        owner.label_rows(axes)
         if numbered:
             _number_cells(axes, owner, image)
         least, most = owner.sharers[owner.sharers > 0].min(), owner.sharers.max()
@@ -109,18 +112,19 @@ def threads(
         hint = " (the lowest is shown)" if numbered and most > 1 else ""
         title(axes, f"{panel.name}: {amount},{gap}each {panel.verb} by {who}{hint}")
     if not numbered:
-        bar = picture.figure.colorbar(image, ax=picture.axes, location="bottom", aspect=60, pad=0.03)
+        bar = picture.figure.colorbar(image, ax=picture.axes, location="bottom", aspect=60, pad=0.03, panchor=False)
         ticks = np.unique(np.append(np.arange(first, last, max(1, (last + 1 - first) // 8)), last))
-        bar.set_ticks(list(ticks + 1), labels=[str(tick) for tick in ticks], fontsize=9)
+        bar.set_ticks(list(ticks), labels=[str(tick) for tick in ticks], fontsize=9)
         bar.set_label("the lowest thread that touches the element", fontsize=9)
     return picture
 
 
 @dataclass(frozen=True)
 class _Owners:
-    """Over the smallest rectangle that holds every touched element."""
+    """Over the smallest rectangle that holds every touched element. A tall one keeps only the touched rows."""
 
-    corner: tuple[int, int]
+    rows: Array
+    left: int
     lowest: Array  # -1 where no thread comes
     sharers: Array
 
@@ -130,11 +134,18 @@ class _Owners:
         elements, threads = np.divmod(np.unique(touches.elements * span + touches.threads), span)
         elements, firsts, counts = np.unique(elements, return_index=True, return_counts=True)
         rows, columns = np.divmod(elements, touches.shape[1])
-        places = rows - rows.min(), columns - columns.min()
-        lowest = np.full((np.ptp(rows) + 1, np.ptp(columns) + 1), -1, np.int16)
+        kept = np.arange(rows.min(), rows.max() + 1) if np.ptp(rows) < _MOST_CELLS else np.unique(rows)
+        places = kept.searchsorted(rows), columns - columns.min()
+        lowest = np.full((len(kept), np.ptp(columns) + 1), -1, np.int16)
         sharers = np.zeros_like(lowest)
         lowest[places], sharers[places] = threads[firsts], counts
-        return cls((int(rows.min()), int(columns.min())), lowest, sharers)
+        return cls(kept, int(columns.min()), lowest, sharers)
+
+    def label_rows(self, axes: Any) -> None:
+        rows = np.append(self.rows, self.rows[-1] + 1)
+        axes.yaxis.set(visible=True, major_formatter=FuncFormatter(lambda y, _: str(rows.take(int(y), mode="clip"))))
+        if np.ptp(self.rows) >= len(self.rows):
+            axes.set_ylabel("touched rows only", fontsize=9)
 
 
 def _grid(description: str, shapes: Sequence[tuple[int, ...]], extra_height: float = 0) -> Picture:
@@ -151,35 +162,33 @@ def _grid(description: str, shapes: Sequence[tuple[int, ...]], extra_height: flo
     return picture
 
 
-def _show(axes: Any, values: Array, colours: str, corner: tuple[int, int] = (0, 0), **scale: float) -> Any:
+def _pooled(values: Array) -> Array:
     """Zero is an element that nothing touches."""
-    (rows, columns), (top, left) = values.shape, corner
-    image = axes.imshow(
-        np.ma.masked_equal(pooled(values, _MOST_CELLS)[0], 0),
-        colormaps[colours].with_extremes(bad=PALE),
-        extent=(left, left + columns, top + rows, top),
-        aspect="auto",
-        interpolation="nearest",
-        **scale,
-    )
-    for axis in (axes.xaxis, axes.yaxis) if rows > 1 else ():
-        axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 1.6, 2, 3.2, 4, 6.4, 8]))
+    return np.ma.masked_equal(pooled(values, _MOST_CELLS)[0], 0)
+
+
+def _show(axes: Any, cells: Array, shape: tuple[int, ...], colours: str, left: int = 0, **scale: float) -> Any:
+    rows, columns = shape
+    style = {"extent": (left, left + columns, rows, 0), "aspect": "auto", "interpolation": "nearest"}
+    image = axes.imshow(cells, colormaps[colours].with_extremes(bad=PALE), **style, **scale)
+    for axis, is_short in ((axes.xaxis, rows > 2 * columns), (axes.yaxis, columns > 2 * rows)):
+        if rows > 1 or axis is axes.yaxis:
+            axis.set_major_locator(MaxNLocator(1 if is_short else 4, integer=True, steps=[1, 1.6, 2, 3.2, 4, 6.4, 8]))
     axes.ticklabel_format(style="plain", useOffset=False)
-    axes.yaxis.set_visible(rows > 1 or top > 0)
+    axes.yaxis.set_visible(rows > 1)
     return image
 
 
 def _number_cells(axes: Any, owners: _Owners, image: Any) -> None:
-    (rows, columns), (top, left) = owners.lowest.shape, owners.corner
+    (rows, columns), left = owners.lowest.shape, owners.left
     for row, column in np.argwhere(owners.sharers):
         thread = owners.lowest[row, column]
-        ink = "white" if image.norm(thread + 1) < 0.6 else "black"
-        place = left + column + 0.5, top + row + 0.5
+        ink = "white" if image.norm(thread) < 0.6 else "black"
+        place = left + column + 0.5, row + 0.5
         axes.text(*place, thread, ha="center", va="center_baseline", color=ink, fontsize=6.5, in_layout=False)
-    across, down = np.arange(left, left + columns), np.arange(top, top + rows)
-    axes.vlines(across, top, top + rows, color="white", linewidth=0.4)
+    across, down = np.arange(left, left + columns), np.arange(rows)
+    axes.vlines(across, 0, rows, color="white", linewidth=0.4)
     axes.hlines(down, left, left + columns, color="white", linewidth=0.4)
-    axes.set_xticks(across + 0.5, map(str, across), fontsize=7)
-    axes.set_yticks(down + 0.5, map(str, down), fontsize=7)
+    axes.set(xticks=across + 0.5, xticklabels=across, yticks=down + 0.5)
     axes.set(frame_on=False, xlim=(left, left + max(columns, 16)))
-    axes.tick_params(length=0)
+    axes.tick_params(length=0, labelsize=7)
