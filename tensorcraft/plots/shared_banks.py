@@ -11,7 +11,7 @@ import numpy as np
 from tensorcraft.plots.lanes import describe, draw_lanes
 from tensorcraft.plots.picture import GREEN, ORANGE, PALE, RED, Picture, counted, note, title
 from tensorcraft.plots.selection import by_array, nothing_touched, requests
-from tensorcraft.sim.counters import BANKS, LoggedAccess, bank_conflicts
+from tensorcraft.sim.counters import BANKS, LoggedAccess, bank_conflicts, lanes_pair_up
 from tensorcraft.sim.lanes import WARP
 from tensorcraft.sim.values import Array
 from tensorcraft.trace import Trace
@@ -54,7 +54,7 @@ def passes(request: LoggedAccess) -> list[Pass]:
     """A bank gives one word in a pass, to all the lanes of the group that want it."""
     width = max(request.width, _WORD)
     units = _by_lane(request) // width
-    size = _group_size(units, width)
+    size = min(WARP, BANKS * _WORD // width * (1 + int(lanes_pair_up(units[None])[0])))
     schedule = []
     for group in (range(first, first + size) for first in range(0, WARP, size)):
         queues: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
@@ -64,13 +64,6 @@ def passes(request: LoggedAccess) -> list[Pass]:
             served = {bank: lanes for bank, lanes in zip(queues, fronts, strict=True) if lanes}
             schedule.append(Pass(group, turn > 0, served))
     return schedule
-
-
-def _group_size(units: Array, width: int) -> int:
-    """The half or quarter warps of `bank_conflicts`, which are twice as large if lanes pair up on an address."""
-    partners = (units[np.arange(WARP) ^ distance] for distance in (1, 2))
-    paired = any(((units == partner) | (np.minimum(units, partner) < 0)).all() for partner in partners)
-    return min(WARP, BANKS * _WORD // width * (1 + paired))
 
 
 def _by_lane(request: LoggedAccess) -> Array:

@@ -164,11 +164,14 @@ def bank_conflicts(by_warp: Array, width: int) -> int:
     group = WARP * 4 // width
     if width == 4:
         return _extra_passes(units, group, slots=group)
-    paired = np.zeros(len(units), bool)
-    for distance in (1, 2):
-        partner = units[:, np.arange(WARP) ^ distance]
-        paired |= ((units == partner) | (units < 0) | (partner < 0)).all(axis=1)
+    paired = lanes_pair_up(units)
     return _extra_passes(units[paired], 2 * group, group) + _extra_passes(units[~paired], group, group)
+
+
+def lanes_pair_up(units: Array) -> Array:
+    """For each request, whether every lane wants the same as its neighbour, or every lane as the next but one."""
+    partners = (units[:, np.arange(WARP) ^ distance] for distance in (1, 2))
+    return np.any([((units == partner) | (units < 0) | (partner < 0)).all(axis=1) for partner in partners], axis=0)
 
 
 def _extra_passes(units: Array, group: int, slots: int) -> int:
