@@ -23,11 +23,12 @@ lint: $(INSTALLED)
 course: $(INSTALLED)
 	$(BIN)/python -m autograde.build
 
-# On the reference GPU: what the chapters show to readers who have none.
+# On the reference GPU: what the chapters show to readers who have none, and what the simulator must agree with.
 record: $(INSTALLED)
 	$(BIN)/tensorcraft bench --json tensorcraft/recorded/bench.json
 	rm -f tensorcraft/recorded/cells/*.json
 	TENSORCRAFT_RECORD=$(abspath tensorcraft/recorded/cells) $(BIN)/jupyter execute course/*.ipynb
+	cd tests && $(abspath $(BIN))/python -m hardware
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TensorCraft needs Python 3.11 or newer: make PYTHON=python3.12")'

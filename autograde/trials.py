@@ -19,7 +19,7 @@ from tensorcraft.runtime.devices import SIMULATOR
 from tensorcraft.runtime.exclusive import exclusive_use
 from tensorcraft.runtime.pipeline import Pipeline
 from tensorcraft.runtime.selection import gpu_backend
-from tensorcraft.runtime.simulated import simulate_launch
+from tensorcraft.runtime.simulated import reset_modules, simulate_launch
 from tensorcraft.runtime.timing import Inconclusive
 from tensorcraft.sim.counters import Counts
 from tensorcraft.sim.launch import Outcome, simulation_budget
@@ -48,6 +48,7 @@ class _Problem:
     def __init__(self, exercise_id: str, case: Case, seed: int) -> None:
         self.exercise, self.case = EXERCISES[exercise_id], case
         self.operator = self.exercise.operator
+        reset_modules()  # or a mark could depend on what the worker ran before
         self.inputs = self.operator.make_inputs(case.sizes, np.random.default_rng(seed), case.values)
         self.outputs = {name: poisoned(self.operator.shapes(case.sizes)[name]) for name in self.operator.outputs}
 

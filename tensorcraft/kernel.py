@@ -1,13 +1,15 @@
 """A kernel of one's own: compile it, launch it on whichever backend there is, or trace it in the simulator."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from tensorcraft.findings import KernelError
 from tensorcraft.runtime import supervised
 from tensorcraft.runtime.arguments import checked_arguments
 from tensorcraft.runtime.backend import Launch
-from tensorcraft.runtime.compiler import CompiledKernel, compile_kernels
+from tensorcraft.runtime.compiler import Compiled, CompiledKernel, compile_kernels
 from tensorcraft.runtime.devices import SIMULATOR, Device, Extents, checked_geometry
 from tensorcraft.runtime.interop import Call, library_of, to_host
 from tensorcraft.runtime.occupancy import DEFAULT_GPU, Occupancy, find_gpu
@@ -19,12 +21,15 @@ from tensorcraft.trace import Trace
 
 
 class Kernel:
-    """The `__global__` function `name` of some CUDA C++ source. For a template, write "scale<4>"."""
+    """The `__global__` function `name` of some CUDA C++ source. For a template, write "scale<4>".
 
-    def __init__(self, source: str, name: str) -> None:
+    Kernels that are given the same `module` of names are compiled together, and share their `__device__` variables.
+    """
+
+    def __init__(self, source: str, name: str, *, module: Sequence[str] = ()) -> None:
         self.source, self.name = source, name
-        self._compiled: dict[str, CompiledKernel] = {}
-        self._for(choose().device)
+        self._names = tuple(dict.fromkeys((*module, name)))
+        self.warnings = _compile(source, self._names, choose().device.architecture).warnings
 
     def __repr__(self) -> str:
         device = choose().device
@@ -86,13 +91,7 @@ class Kernel:
         return Trace(self.source, launch, Occupancy.of(compiled, launch.geometry, chosen))
 
     def _for(self, device: Device) -> CompiledKernel:
-        if device.architecture not in self._compiled:
-            compiled = shared_worker().compile(compile_kernels, self.source, [self.name], device.architecture)
-            self._compiled[device.architecture], self.warnings = (
-                compiled.kernels[self.name],
-                compiled.warnings,
-            )
-        return self._compiled[device.architecture]
+        return _compile(self.source, self._names, device.architecture).kernels[self.name]
 
     def _checked(self, device: Device, grid: Extents, block: Extents, arguments: Any, shared: int) -> Launch:
         kernel = self._for(device)
@@ -101,3 +100,8 @@ class Kernel:
             checked_geometry(kernel, device, grid, block, shared),
             checked_arguments(kernel, arguments),
         )
+
+
+@lru_cache(maxsize=256)
+def _compile(source: str, names: tuple[str, ...], architecture: str) -> Compiled:
+    return shared_worker().compile(compile_kernels, source, names, architecture)

@@ -47,7 +47,7 @@ class KernelMagics(Magics):
         for name in names:
             self.shell.user_ns.pop(name, None)  # after a failed compile, the old kernel must not run instead
         for name in names:
-            kernel = self.shell.user_ns[name] = Kernel(source, name)
+            kernel = self.shell.user_ns[name] = Kernel(source, name, module=names)
             print(kernel)
         for warning in kernel.warnings:
             print(f"warning, line {warning.line}: {warning.message}")

@@ -200,6 +200,14 @@ VARIATIONS = {
         " for (int i = threadIdx.x; i < N; i += 256) C[blockIdx.x * N + i] = 0; }\n// launch:",
         *("C[row * N + col] = sum", "atomicAdd(&C[row * N + col], sum)"),
     ),
+    "B copied asynchronously": (
+        "gemm.double_buffer",
+        *("constexpr int BM", '#include "async_copy.cuh"\nconstexpr int BM'),
+        "if (tile_k + b_k < K && block_col + b_n < N) from_b = four(B[(tile_k + b_k) * N + block_col + b_n]);",
+        "tc::copy_async(&b_tiles[tile_k / BK % 2][b_k][b_n], B + (tile_k + b_k) * N + block_col + b_n,"
+        " tile_k + b_k < K && block_col + b_n < N); tc::commit_copies();",
+        *("four(b_tiles[set][b_k][b_n]) = from_b;", "tc::wait_for_copies<0>();"),
+    ),
     "4 x 4 patches": (
         "gemm.register",
         "BM = 128, BN = 128",

@@ -153,3 +153,42 @@ def test_device_arrays_are_used_in_place(scale):
     scale.launch(1, 32, x, y, 2.0, 8)
     assert (y == 2 * x).all()
     assert scale.trace(1, 32, x, y, 3.0, 8).total.flops == 8
+
+
+def test_an_interrupt_stops_a_simulation_and_the_next_one_works(scale):
+    kernel = tc.Kernel("__global__ void k(volatile float* x) { while (x[0] < 99) {} }", "k")
+    threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt), tc.simulation_budget(100):
+        kernel.trace(1, 1, floats(1))
+    assert scale.trace(1, 32, floats(8), floats(8), 2.0, 8).findings == []
+
+
+def test_tensor_maps_as_arguments():
+    source = """#include "async_copy.cuh"
+    __global__ void move(const __grid_constant__ tc::TensorMap from, const __grid_constant__ tc::TensorMap to) {
+        __shared__ __align__(128) float tile[4][8];
+        __shared__ tc::Barrier landed;
+        landed.init(1);
+        tc::publish_barriers<1>();
+        landed.arrive_expecting(sizeof(tile));
+        tc::load_tile(tile, from, 2, 4, landed);
+        landed.wait(0);
+        tc::store_tile(to, 0, 0, tile);
+        tc::wait_for_stored_tiles<0>();
+    }"""
+    if not selection.choose().device.has("TMA"):
+        pytest.skip("this GPU has no TMA")
+    kernel, x, y = tc.Kernel(source, "move"), floats(8, 16), floats(4, 8, seed=1)
+    kernel.launch(1, 1, tc.TensorMap(x, (4, 8)), tc.TensorMap(y, (4, 8)))
+    assert (y == x[2:6, 4:12]).all()
+    with pytest.raises(ValueError, match="multiples of 16 bytes"):
+        kernel.launch(1, 1, tc.TensorMap(x, (4, 6)), tc.TensorMap(y, (4, 8)))
+
+
+def test_kernels_of_one_module_share_their_device_variables():
+    source = "__device__ int kept; __global__ void put(int v) { kept = v; } __global__ void get(int* x) { *x = kept; }"
+    put, get = (tc.Kernel(source, name, module=["put", "get"]) for name in ("put", "get"))
+    x = np.zeros(1, np.int32)
+    put.launch(1, 1, 7)
+    get.launch(1, 1, x)
+    assert x[0] == 7

@@ -114,7 +114,7 @@ def test_threads_that_share_an_element():
     [
         ("float", "32 * t", "4-byte store to s on line 1: 32 passes, 31 conflicts"),
         ("double", "t", "8-byte store to s on line 1: 2 passes, 0 conflicts"),
-        ("double", "t / 2", "8-byte store to s on line 1: 1 pass, 0 conflicts"),
+        ("double", "t / 2", "8-byte store to s on line 1: 2 passes, 0 conflicts"),
         ("float4", "2 * t", "16-byte store to s on line 1: 8 passes, 4 conflicts"),
     ],
 )

@@ -11,7 +11,7 @@ import numpy as np
 from tensorcraft.plots.lanes import describe, draw_lanes
 from tensorcraft.plots.picture import GREEN, ORANGE, PALE, RED, Picture, counted, note, title
 from tensorcraft.plots.selection import by_array, nothing_touched, requests
-from tensorcraft.sim.counters import BANKS, LoggedAccess, bank_conflicts, lanes_pair_up
+from tensorcraft.sim.counters import BANKS, LoggedAccess, bank_conflicts
 from tensorcraft.sim.lanes import WARP
 from tensorcraft.sim.values import Array
 from tensorcraft.trace import Trace
@@ -54,7 +54,17 @@ def passes(request: LoggedAccess) -> list[Pass]:
     """A bank gives one word in a pass, to all the lanes of the group that want it."""
     width = max(request.width, _WORD)
     units = _by_lane(request) // width
-    size = min(WARP, BANKS * _WORD // width * (1 + int(lanes_pair_up(units[None])[0])))
+    size = BANKS * _WORD // width
+    partners = (units[np.arange(WARP) ^ distance] for distance in (1, 2))
+    paired = any(((units == partner) | (np.minimum(units, partner) < 0)).all() for partner in partners)
+    if paired and size < WARP and not request.is_store:  # two groups then go together, if they do not conflict
+        together = _schedule(units, width, 2 * size)
+        if not any(one.is_extra for one in together):
+            return together
+    return _schedule(units, width, size)
+
+
+def _schedule(units: Array, width: int, size: int) -> list[Pass]:
     schedule = []
     for group in (range(first, first + size) for first in range(0, WARP, size)):
         queues: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)

@@ -10,7 +10,8 @@ from tensorcraft.sim.state import State
 from tensorcraft.sim.values import UNSIGNED, Array
 
 # What is remembered of global memory outlasts a batch. Charging for it lets the budget bound memory as well as time.
-_COST_OF_A_GLOBAL_WRITER, _COST_OF_A_GLOBAL_READER = 160, 320
+_COST_OF_A_GLOBAL_CELL = 20
+_COST_OF_ITS_HISTORY = {"reads": 360, "writes": 180}
 _BOUNDS_ADVICE = {
     "global": "Threads at the edge of the grid or of a tile need a guard on every index, for loads as well as "
     "for stores. If they have one, check the row length in the index.",
@@ -131,21 +132,24 @@ def write(state: State, access: Access, items: Array, origins: Array | None, ato
 
 def check_read(state: State, access: Access, atomic: bool) -> None:
     if _can_race(access.region):
-        _charge(state, access, _COST_OF_A_GLOBAL_READER)
+        _charge(state, access, "reads")
         _report_clash(state, access, "reads")
         _report_race(state, access, state.races.read(access, atomic), "reads")
 
 
 def check_write(state: State, access: Access, atomic: bool, changes: Array, overwritten: Array | None = None) -> None:
     if _can_race(access.region):
-        _charge(state, access, _COST_OF_A_GLOBAL_WRITER)
+        _charge(state, access, "writes")
         _report_clash(state, access, "writes")
         _report_race(state, access, state.races.write(access, atomic, changes, overwritten), "writes")
 
 
-def _charge(state: State, access: Access, cost: int) -> None:
+def _charge(state: State, access: Access, verb: str) -> None:
     if access.region.space == "global":
-        state.spent += cost * access.lanes.count * (access.width // state.cell_size)
+        cells = access.lanes.count * (access.width // state.cell_size)
+        maybe_new = min(cells, access.region.size // state.cell_size - state.cells_touched[access.region, verb])
+        state.cells_touched[access.region, verb] += maybe_new
+        state.spent += _COST_OF_A_GLOBAL_CELL * cells + _COST_OF_ITS_HISTORY[verb] * maybe_new
 
 
 def _can_race(region: Region) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorcraft.sim.lanes import WARP, Crew, Lanes
 from tensorcraft.sim.memory import Access
+from tensorcraft.sim.merging import merged_width
 from tensorcraft.sim.values import Array
 
 SECTOR = 32
@@ -72,6 +73,7 @@ class Counters:
     def __init__(self) -> None:
         self.lines: defaultdict[int, Counts] = defaultdict(Counts)
         self.log: list[LoggedAccess] = []
+        self.neighbours: frozenset[int] = frozenset()  # of the running instruction: see merging.py
         self._logged_lanes = 0
         self._batches = 0
         self._known_conflicts: dict[tuple[int, bytes], int] = {}
@@ -126,22 +128,25 @@ class Counters:
         if isinstance(access.lanes, Crew):  # a copy engine or the tensor cores, which know no warps or conflicts
             traffic.sectors += len(np.unique(addresses // SECTOR)) * (space == "global")
             return
+        width = merged_width(addresses, access.width, self.neighbours) if self.neighbours else access.width
+        if not width:
+            return
         by_warp = access.lanes.spread(addresses, fill=-1).reshape(-1, WARP)
         if space == "global":
             traffic.sectors += int(np.count_nonzero(_distinct(by_warp // SECTOR)[1]))
         else:
-            traffic.conflicts += self._conflicts(by_warp, access.width)
+            traffic.conflicts += self._conflicts(by_warp, width)
         if self._batches == 1 and self._logged_lanes < _MAX_LOGGED_LANES:
-            self._log(access, addresses, is_store)
+            self._log(access, addresses, width, is_store)
 
-    def _log(self, access: Access, addresses: Array, is_store: bool) -> None:
+    def _log(self, access: Access, addresses: Array, width: int, is_store: bool) -> None:
         count = int(access.lanes.rows.searchsorted(1))
         if count:
-            self._logged_lanes += count
+            self._logged_lanes += count + WARP
             columns = (column[:count].copy() for column in (access.lanes.ids, access.offsets, addresses))
             region = access.region
             self.log.append(
-                LoggedAccess(access.line, region.name, region.space, is_store, access.width, self._phase, *columns)
+                LoggedAccess(access.line, region.name, region.space, is_store, width, self._phase, *columns)
             )
 
     def _conflicts(self, by_warp: Array, width: int) -> int:
@@ -156,26 +161,11 @@ class Counters:
 def bank_conflicts(by_warp: Array, width: int) -> int:
     """Extra passes for requests given as rows of 32 addresses, with -1 for an idle lane.
 
-    A pass delivers one word from each bank. Wide accesses are served by half or quarter warps, and two of
-    those are served together if lanes pair up on the same address.
+    A pass delivers one word from each bank. Accesses of 8 and 16 bytes are served by half and quarter warps.
     """
     width = max(width, 4)
-    units = by_warp // width
-    group = WARP * 4 // width
-    if width == 4:
-        return _extra_passes(units, group, slots=group)
-    paired = lanes_pair_up(units)
-    return _extra_passes(units[paired], 2 * group, group) + _extra_passes(units[~paired], group, group)
-
-
-def lanes_pair_up(units: Array) -> Array:
-    """For each request, whether every lane wants the same as its neighbour, or every lane as the next but one."""
-    partners = (units[:, np.arange(WARP) ^ distance] for distance in (1, 2))
-    return np.any([((units == partner) | (units < 0) | (partner < 0)).all(axis=1) for partner in partners], axis=0)
-
-
-def _extra_passes(units: Array, group: int, slots: int) -> int:
-    ordered, first = _distinct(units.reshape(-1, group))
+    slots = BANKS * 4 // width
+    ordered, first = _distinct((by_warp // width).reshape(-1, slots))
     slot = np.arange(len(ordered))[:, None] * slots + ordered % slots
     load = np.bincount(slot[first], minlength=len(ordered) * slots).reshape(-1, slots)
     return int(np.maximum(load.max(axis=1) - 1, 0).sum())

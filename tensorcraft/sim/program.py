@@ -12,6 +12,7 @@ from tensorcraft.findings import Finding
 from tensorcraft.sim import flow
 from tensorcraft.sim.instructions import DECODERS, floats, gates, matrices, transfers
 from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, link, registers_in
+from tensorcraft.sim.merging import find_neighbours
 from tensorcraft.sim.ptx import parse
 from tensorcraft.sim.state import Operands, Reader, State, Step
 from tensorcraft.sim.values import TYPES, Unsupported
@@ -63,6 +64,7 @@ class Block:
     exit: Exit | None
     following: int | None
     weight: int
+    accesses: frozenset[str]  # of "ld" and "st", to memory that other threads can see
 
 
 class Program:
@@ -70,7 +72,8 @@ class Program:
         linked = link(parse(ptx), kernel)
         self.parameters = linked.parameters
         self.variables = list(linked.variables.values())
-        graph = flow.basic_blocks(linked.code)
+        graph = self._graph = flow.basic_blocks(linked.code)
+        self._reachable: dict[int, set[int]] = {}
         code = [item for item in linked.code if isinstance(item, Instruction)]
         self._operands = Operands(
             long_lived=reduce(or_, (block.live_in for block in graph)) | _written_under_guard(code),
@@ -91,6 +94,16 @@ class Program:
         self.cluster = (x, y, z)
         self.needs_clocks = self.cluster != (1, 1, 1) or any(map(_signals_one_way, code))
 
+    def reaches(self, start: int, goal: int) -> bool:
+        if start not in self._reachable:
+            seen, frontier = set(), [self._graph[start]]
+            while frontier:
+                fresh = [block for block in frontier.pop().successors if block.rank not in seen]
+                seen.update(block.rank for block in fresh)
+                frontier += fresh
+            self._reachable[start] = seen
+        return goal in self._reachable[start]
+
     def _block(self, block: flow.BasicBlock) -> Block:
         code = block.body + ([block.terminator] if block.terminator else [])
         starts = [0] + [
@@ -101,11 +114,15 @@ class Program:
             and instruction.opcode.split(".")[:2] != ["ld", "shared"]
         ]
         gated = block.body and block.body[0].name in COLLECTIVES | WARP_WIDE
+        self._neighbours = find_neighbours(block.body)
         return Block(
             gate=gates.gate(block.body[0], self._operands) if gated else None,
             stretches=[self._stretch(code[start:end], block) for start, end in pairwise([*starts, len(code)])],
             exit=self._exit(block.terminator, block) if block.terminator else None,
             following=block.following.rank if block.following else None,
+            accesses=frozenset(
+                i.name for i in code if i.name in ("ld", "st") and not i.choice("param", "local", "const")
+            ),
             weight=4 + sum(_WEIGHTS.get(instruction.name, 1) for instruction in code),
         )
 
@@ -115,6 +132,9 @@ class Program:
             lines[instruction.line] += 1
             flops[instruction.line] += floats.flops(instruction) + matrices.flops(instruction)
         steps = [_decode(instruction, self._operands) for instruction in code if instruction is not block.terminator]
+        for place, instruction in enumerate(code):
+            if neighbours := self._neighbours.get(id(instruction)):
+                steps[place] = _beside(neighbours, steps[place])
         return Stretch(steps, [(line, count, flops[line]) for line, count in lines.items()])
 
     def _exit(self, terminator: Instruction, block: flow.BasicBlock) -> Exit:
@@ -134,6 +154,17 @@ def load_program(ptx: str, kernel: str) -> Program:
 
 def unsupported(error: Unsupported, line: int | None) -> Finding:
     return Finding("unsupported", line, f"The simulator does not model {error}.")
+
+
+def _beside(neighbours: frozenset[int], step: Step) -> Step:
+    def with_neighbours(state: State) -> None:
+        if state.counters is None:
+            return step(state)
+        state.counters.neighbours = neighbours
+        step(state)
+        state.counters.neighbours = frozenset()
+
+    return with_neighbours
 
 
 def _signals_one_way(instruction: Instruction) -> bool:

@@ -6,12 +6,16 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim.instructions.gates import Gate
-from tensorcraft.sim.lanes import Lanes
+from tensorcraft.sim.lanes import Lanes, for_each_lane
 from tensorcraft.sim.program import Block, Program
 from tensorcraft.sim.state import Halt, State
 
-_COST_OF_A_STEP = 1500  # NumPy's overhead for one instruction, in lanes
+_COST_OF_A_STEP = 2200  # NumPy's overhead for one instruction, in lanes
 _HOPELESS_SPINS = 200  # rounds of all spinning threads in which nothing changed
+_BARRIER_ADVICE = (
+    "Every thread that a barrier or shuffle names must reach the same one. Move it out of any `if` or loop whose "
+    "condition differs between those threads."
+)
 
 
 class OutOfBudget(Exception):
@@ -35,6 +39,8 @@ class Scheduler:
             block, lanes = self._program.blocks[rank], self._runnable.pop(rank)
             if block.gate and not (lanes := self._pass_gate(rank, block.gate, lanes)).count:
                 continue
+            if self._waiting and block.accesses:
+                self._look_for_skipped_barriers(rank, block, lanes)
             self._execute(rank, block, lanes)
             if state.spent > self._budget:
                 longest = self._rounds.most_common(1)
@@ -98,6 +104,25 @@ class Scheduler:
             self._waiting[rank] = held
         return Lanes(lanes.mask & is_open)
 
+    def _look_for_skipped_barriers(self, rank: int, block: Block, lanes: Lanes) -> None:
+        """Threads may end while others wait. They may not go round the barrier, into the code that follows it."""
+        program, state = self._program, self._state
+        for barrier, waiting in self._waiting.items():
+            gate = program.blocks[barrier].gate
+            if (
+                gate
+                and gate.opcode == "bar.sync"
+                and program.reaches(barrier, rank)
+                and not program.reaches(rank, barrier)
+            ):
+                # A lone store may be an early return's, which the compiler has merged with the last one.
+                beside = waiting.blocks[:, None] if "ld" in block.accesses else for_each_lane(waiting.warp_bits != 0)
+                if skippers := lanes.where(beside):
+                    message = (
+                        f"{state.name_lane(skippers.ids[0]).capitalize()} goes past this barrier, at which others wait."
+                    )
+                    state.report(Finding("barrier", gate.line, message, _BARRIER_ADVICE))
+
     def _wake(self) -> bool:
         """Nothing is runnable. Returns whether anything is left to run."""
         state = self._state
@@ -146,11 +171,7 @@ class Scheduler:
             if other != rank and lanes.blocks[row] and other_line is None:
                 other_lane, other_line = int(lanes.ids[lanes.rows == row][0]), gates[other].line
                 message += f": {state.name_lane(other_lane)} waits on line {other_line} instead"
-        advice = (
-            "Every thread that a barrier or shuffle names must reach the same one. Move it out of any `if` or "
-            "loop whose condition differs between those threads."
-        )
-        return Finding("barrier", gates[rank].line, f"{message}.", advice, other_line)
+        return Finding("barrier", gates[rank].line, f"{message}.", _BARRIER_ADVICE, other_line)
 
 
 def _join(groups: dict[int, Lanes], rank: int, lanes: Lanes) -> None:

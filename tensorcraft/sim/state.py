@@ -1,6 +1,7 @@
 """The state of a running launch, and the reading and writing of operands."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from tensorcraft.findings import Finding
 from tensorcraft.sim.counters import Counters
 from tensorcraft.sim.lanes import WARP, Geometry, Lanes, coordinates
 from tensorcraft.sim.link import Address, Negated, Operand, Register, Word
-from tensorcraft.sim.memory import AddressSpace
+from tensorcraft.sim.memory import AddressSpace, Region
 from tensorcraft.sim.pending import Pending
 from tensorcraft.sim.ptx import Variable
 from tensorcraft.sim.races import RaceDetector
@@ -41,6 +42,7 @@ class State:
         self.findings: dict[tuple[object, ...], Finding] = {}
         self.printed: list[str] = []
         self.spent = 0
+        self.cells_touched = Counter[tuple[Region, str]]()  # an upper bound, for reads and for writes
         self.polled = False  # whether the lanes have just looked at something that others may change
         self.progress = 0  # grows whenever something changes that a spinning thread could see
         self.failed_waits: dict[int, Finding] = {}  # by line: what to report if nothing changes any more

@@ -171,7 +171,7 @@ FAULTS = {
     ),
     "an arrival that never comes": ("barrier", f"{MBARRIER}if (t) bar.arrive();\nbar.wait(0); //!", "if (t) ", ""),
     "mbarrier never set up": (
-        "uninitialized",
+        "barrier",
         "__shared__ tc::Barrier bar; /**/ __syncthreads();\nbar.arrive(); //!",
         *("/**/", "if (t == 0) bar.init(64);"),
     ),

@@ -27,14 +27,15 @@ extern "C" __global__ void pattern(const float* x, float* z) {
                  : "r"(unsigned(__cvta_generic_to_shared(tile[threadIdx.x]))) : "memory");
     reinterpret_cast<int4*>(z)[threadIdx.x] = v;
 }"""
-# Each thread reads four neighbours, which ptxas makes one load.
-_MERGED = """// launch: grid=1, block=32
-extern "C" __global__ void pattern(const float* x, float* z) {
-    __shared__ float tile[128];
-    for (int i = 0; i < 4; ++i) tile[32 * i + threadIdx.x] = x[32 * i + threadIdx.x];
+# Each thread uses COUNT neighbouring words, which ptxas makes one access where it can prove their alignment.
+_NEIGHBOURS = """// launch: grid=1, block=32
+extern "C" __global__ void pattern(const float* x, float* z, int n) {
+    __shared__ float tile[512];
+    for (int i = 0; i < COUNT; ++i) tile[STRIDE * threadIdx.x + i] = x[32 * i + threadIdx.x];
     __syncwarp();
-    const float* mine = tile + 4 * threadIdx.x;
-    z[threadIdx.x] = mine[0] * mine[1] + mine[2] * mine[3];
+    float product = 1;
+    for (int i = 0; i < COUNT; ++i) product *= tile[STRIDE * (31 - threadIdx.x) + i];
+    z[threadIdx.x] = product;
 }"""
 _INDICES = {
     "float": ("lane", "lane + 1", "0", "2 * lane", "32 * lane", "33 * lane", "lane / 4 * 64", "lane * lane"),
@@ -56,7 +57,18 @@ KERNELS = {
     "every third lane": (_pattern("float", "8 * lane", "lane % 3 == 0"), *_FLAT),
     "ldmatrix": (_LOAD_MATRIX.replace("PITCH", "4"), *_FLAT),
     "padded ldmatrix": (_LOAD_MATRIX.replace("PITCH", "5"), *_FLAT),
-    "merged by ptxas": (_MERGED, *_FLAT),
+    **{
+        f"{count} neighbours, {stride} apart": (_NEIGHBOURS.replace("COUNT", count).replace("STRIDE", stride), *_FLAT)
+        for count, stride in (
+            ("4", "4"),
+            ("4", "8"),
+            ("8", "8"),
+            ("2", "2"),
+            ("4", "6"),
+            ("4", "5"),
+            ("4", "(n / 4096)"),
+        )
+    },
     **{
         f"{name}.{stage}": (path.read_text(), name, sizes)
         for name, sizes in {

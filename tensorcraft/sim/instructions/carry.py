@@ -15,8 +15,9 @@ def _add(a: Array, b: Array, carry: Array = _NO_CARRY) -> list[Array]:
     return [total + carry, (total < a) | (total + carry < total)]
 
 
-def _subtract(a: Array, b: Array, borrow: Array = _NO_CARRY) -> list[Array]:
-    return [a - b - borrow, (a < b) | (a - b < borrow)]
+def _subtract(a: Array, b: Array, carry: Array = ~_NO_CARRY) -> list[Array]:
+    """The hardware adds the complement, so its flag is set when there is no borrow."""
+    return _add(a, ~b, carry)
 
 
 def meaning(instruction: Instruction) -> Meaning:

@@ -37,9 +37,7 @@ def barriers_at(state: State, lanes: Lanes, addresses: Array, line: int) -> Iter
 
 def _not_initialised(state: State, lane: int, line: int) -> Halt:
     message = f"{state.name_lane(lane).capitalize()} uses an mbarrier that has not been initialised."
-    return state.halt(
-        Finding("uninitialized", line, message, "One thread initialises it; a barrier then tells the rest.")
-    )
+    return state.halt(Finding("barrier", line, message, "One thread initialises it; a barrier then tells the rest."))
 
 
 def _initialise(instruction: Instruction, operands: Operands) -> Step:
