@@ -28,8 +28,8 @@ from tensorcraft.sim.memory import Buffer
 ANSWER, MODEL = "the answer", "the model answer"
 _CASE_BUDGET = 0.2  # of the simulator's default; a model answer needs under a twentieth of this
 _TOO_MUCH_WORK = (
-    "That is far more than this size needs. Do blocks repeat each other's elements, as when a loop steps by the "
-    "block's size and not the grid's?"
+    "This size needs far less. Either a loop's variable never reaches its bound, or threads repeat each other's work, "
+    "as when a loop steps by the block's size and not the grid's."
 )
 
 
@@ -99,7 +99,7 @@ def simulate_case(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -
     trial = _trial(case, outcomes)
     if trial.finished:
         problem.compare(trial, outcomes[-1])
-    elif trial.findings[-1].kind == "timeout" and trial.findings[-1].line is None:
+    elif trial.findings[-1].kind == "timeout":
         trial.findings[-1] = replace(trial.findings[-1], advice=_TOO_MUCH_WORK)
     return trial
 

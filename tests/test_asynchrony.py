@@ -38,7 +38,7 @@ FAULTS = {
         "if (k > 0) release(previous);",
         "release(ring.stage);",
         "race",
-        "still reading",
+        "nothing orders",
     ),
     "sums used before their wait": ("hopper", "wgmma_wait<0>();", "", "uninitialized", "still being computed"),
     "too many bytes expected": ("hopper", "(sizeof(stage))", "(sizeof(stage) + 16)", "barrier", "16 bytes fewer"),
