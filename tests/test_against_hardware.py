@@ -49,7 +49,4 @@ def test_counters_equal_nsight_computes(name):
     assert total.global_loads.requests == real["load_requests"]
     assert (total.global_loads.sectors, total.global_stores.sectors) == (real["load_sectors"], real["store_sectors"])
     conflicts = total.shared_loads.conflicts + total.shared_stores.conflicts
-    if "(n / 4096) apart" in name:  # the documented difference: aligned, but not provably, so ptxas does not merge
-        assert (conflicts, real["passes"] - real["ideal_passes"]) == (0, 24)
-    else:
-        assert conflicts == real["passes"] - real["ideal_passes"]
+    assert conflicts + traffic.UNPROVABLE.get(name, 0) == real["passes"] - real["ideal_passes"]

@@ -48,24 +48,33 @@ class Call(ExitStack):
             raise BackendError(f"{first_name} is on a GPU, and the simulator takes NumPy arrays. {reason}")
         else:
             device = self._first.device
-            self.backend = gpu_backend(device.id if self.library == "CuPy" else device.index)
+            self._ordinal = device.id if self.library == "CuPy" else device.index
+            self.backend = gpu_backend(self._ordinal)
 
     def __enter__(self) -> "Call":
-        if self.library == "CuPy":
-            self.enter_context(self._first.device)
-        elif self.library == "PyTorch":
-            cuda = self.backend.xp.cuda
-            self.enter_context(cuda.Device(self._first.device.index))
-            self.enter_context(cuda.Stream.from_external(sys.modules["torch"].cuda.current_stream(self._first.device)))
+        if self.library == "NumPy":
+            return self
+        cuda, ordinal = self.backend.xp.cuda, self._ordinal
+        if cuda.runtime.getDevice() != ordinal:
+            self.enter_context(cuda.Device(ordinal))
+        if self.library == "PyTorch":
+            stream = sys.modules["torch"].cuda.current_stream(ordinal)
+            if stream.cuda_stream != cuda.get_current_stream().ptr:
+                self.enter_context(cuda.Stream.from_external(stream))
         return self
 
     def to_backend(self, array: Any) -> Any:
         """Device arrays are viewed, not copied."""
-        if array is None:
-            return None
-        return (
-            self.backend.xp.from_dlpack(array.detach()) if self.library == "PyTorch" else self.backend.xp.asarray(array)
-        )
+        if array is None or self.library == "CuPy":
+            return array
+        xp = self.backend.xp
+        if self.library == "NumPy":
+            return xp.asarray(array)
+        # DLPack would do, but takes longer than a small kernel.
+        dtype = np.dtype(str(array.dtype).removeprefix("torch."))
+        memory = xp.cuda.UnownedMemory(array.data_ptr(), array.untyped_storage().nbytes(), array, self._ordinal)
+        strides = [stride * dtype.itemsize for stride in array.stride()]
+        return xp.ndarray(tuple(array.shape), dtype, xp.cuda.MemoryPointer(memory, 0), strides)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """An empty array of the caller's kind, from the caller's allocator."""

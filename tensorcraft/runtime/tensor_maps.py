@@ -11,7 +11,7 @@ from tensorcraft.sim.tensor_maps import CHUNK
 from tensorcraft.sim.values import Array
 
 SIZE = 128
-_OPAQUE = np.dtype([("opaque", np.uint8, SIZE)])
+_OPAQUE = np.dtype(f"V{SIZE}")
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,8 @@ class Program:
 
     def reaches(self, start: int, goal: int) -> bool:
         if start not in self._reachable:
-            seen, frontier = set(), [self._graph[start]]
+            seen: set[int] = set()
+            frontier = [self._graph[start]]
             while frontier:
                 fresh = [block for block in frontier.pop().successors if block.rank not in seen]
                 seen.update(block.rank for block in fresh)

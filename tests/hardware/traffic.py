@@ -34,7 +34,7 @@ extern "C" __global__ void pattern(const float* x, float* z, int n) {
     for (int i = 0; i < COUNT; ++i) tile[STRIDE * threadIdx.x + i] = x[32 * i + threadIdx.x];
     __syncwarp();
     float product = 1;
-    for (int i = 0; i < COUNT; ++i) product *= tile[STRIDE * (31 - threadIdx.x) + i];
+    for (int i = 0; i < COUNT; ++i) product *= tile[STRIDE * (threadIdx.x ^ 1) + i];
     z[threadIdx.x] = product;
 }"""
 _INDICES = {
@@ -55,6 +55,10 @@ _FLAT = ("add", {"n": 16384})
 KERNELS = {
     **{f"{kind}[{index}]": (_pattern(kind, index), *_FLAT) for kind, indices in _INDICES.items() for index in indices},
     "every third lane": (_pattern("float", "8 * lane", "lane % 3 == 0"), *_FLAT),
+    "4 neighbours, backwards": (
+        _NEIGHBOURS.replace("COUNT", "4").replace("STRIDE", "4").replace("threadIdx.x ^ 1", "31 - threadIdx.x"),
+        *_FLAT,
+    ),
     "ldmatrix": (_LOAD_MATRIX.replace("PITCH", "4"), *_FLAT),
     "padded ldmatrix": (_LOAD_MATRIX.replace("PITCH", "5"), *_FLAT),
     **{
@@ -79,6 +83,8 @@ KERNELS = {
         for stage, path in OPERATORS[name].stages.items()
     },
 }
+# Aligned, but ptxas cannot prove it and does not merge: the conflicts that only the GPU has.
+UNPROVABLE = {"4 neighbours, (n / 4096) apart": 24, "4 neighbours, backwards": 12}
 NAMES = "pattern|add|bias|gemm"
 METRICS = {
     "load_requests": "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",

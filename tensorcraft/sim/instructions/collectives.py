@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorcraft.sim.instructions import signals
-from tensorcraft.sim.instructions.integers import Function
+from tensorcraft.sim.instructions.integers import REDUCTIONS
 from tensorcraft.sim.lanes import WARP, for_each_lane, warp_bits
 from tensorcraft.sim.link import Instruction, items, registers_in
 from tensorcraft.sim.state import Operands, Reader, State, Step
@@ -108,22 +108,12 @@ def _vote(instruction: Instruction, operands: Operands) -> Step:
     return vote
 
 
-_REDUCTIONS: dict[str, Function] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
-
-
 def _across_members(instruction: Instruction, operands: Operands) -> Step:
     """`redux` and `match`: every lane looks at every member's value."""
     results, source, members = instruction.operands
     read, read_members = operands.reader(source, instruction.types[0]), operands.reader(members, "u32")
     writers, slots = [operands.writer(result) for result in items(results)], list(registers_in(source))
-    reduce = _REDUCTIONS.get(instruction.choice(*_REDUCTIONS) or "")
+    reduce = REDUCTIONS.get(instruction.choice(*REDUCTIONS) or "")
 
     def step(state: State) -> None:
         state.require_defined(slots, instruction.line)

@@ -12,6 +12,14 @@ from tensorcraft.sim.values import SIGNED, TYPES, UNSIGNED, Array, DType, Unsupp
 
 Function = Callable[..., Any]  # of arrays, giving an array or a list of them
 Meaning = tuple[Function, list[str]]  # the function, and the types of its sources
+REDUCTIONS: dict[str, Function] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
 
 
 def refusal(instruction: Instruction) -> Unsupported:

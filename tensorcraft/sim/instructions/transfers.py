@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcraft.sim import access
 from tensorcraft.sim.instructions import signals
-from tensorcraft.sim.instructions.integers import Function
+from tensorcraft.sim.instructions.integers import REDUCTIONS, Function
 from tensorcraft.sim.link import Address, Instruction, Operand, Register, items, registers_in
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT
 from tensorcraft.sim.ptx import Variable
@@ -98,12 +98,7 @@ def _store(instruction: Instruction, operands: Operands) -> Step:
 
 
 _ATOMICS: dict[str, Function] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **REDUCTIONS,
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: np.where(old == expected, new, old),
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
