@@ -1,39 +1,24 @@
 """TensorCraft's kernel library, and the runtime that runs CUDA C++ on a GPU or in a simulator."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from tensorcraft.findings import KernelError
-    from tensorcraft.kernel import Kernel
-    from tensorcraft.magics import load_ipython_extension
-    from tensorcraft.ops import stages, trace_stage
-    from tensorcraft.ops.gemm import gemm
-    from tensorcraft.runtime.tensor_maps import TensorMap
-    from tensorcraft.sim.launch import simulation_budget
-
-__all__ = [
-    "Kernel",
-    "KernelError",
-    "TensorMap",
-    "gemm",
-    "load_ipython_extension",
-    "simulation_budget",
-    "stages",
-    "trace_stage",
-]
+from typing import Any
 
 # Imported on first use, so that `import tensorcraft` and `--help` are instant.
-_HOMES = {
-    "Kernel": "kernel",
-    "KernelError": "findings",
-    "TensorMap": "runtime.tensor_maps",
-    "gemm": "ops.gemm",
-    "load_ipython_extension": "magics",
-    "simulation_budget": "sim.launch",
-    "stages": "ops",
-    "trace_stage": "ops",
+_EXPORTS = {
+    "findings": "KernelError",
+    "kernel": "Kernel",
+    "magics": "load_ipython_extension",
+    "ops": "stages trace_stage",
+    "ops.elementwise": "relu leaky_relu elu gelu silu sigmoid tanh softplus "
+    "add subtract multiply divide minimum maximum",
+    "ops.gemm": "gemm",
+    "ops.rows": "layernorm rmsnorm softmax",
+    "ops.transpose": "transpose",
+    "runtime.tensor_maps": "TensorMap",
+    "sim.launch": "simulation_budget",
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

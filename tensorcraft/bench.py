@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+import tensorcraft
 from tensorcraft.ops import OPERATORS
-from tensorcraft.ops.gemm import GEMM, gemm
+from tensorcraft.ops.gemm import GEMM
 from tensorcraft.ops.measure import COPY, measure, peer_name
 from tensorcraft.ops.operator import Arrays
 from tensorcraft.ops.staged import run_stage
@@ -91,11 +92,18 @@ _SHAPES = [
     (16, 4096, 4096),
     (64, 14336, 4096),
 ]
+_DTYPES = ("float32", "float16")
+_MATRICES = [(262144, 128), (16384, 4096), (1024, 65536), (65536, 768), (2048, 50257)]
+_BY_ROWS = ("transpose", "softmax", "layernorm", "rmsnorm")
 CASES = [
+    *(Case(name, dtype, (1 << 26,)) for name in ("add", "gelu", "silu") for dtype in _DTYPES),
+    *(Case(name, dtype, shape) for name in _BY_ROWS for dtype in _DTYPES for shape in _MATRICES),
+    *(Case(name, "float32", _MATRICES[1], stage) for name in _BY_ROWS for stage in OPERATORS[name].stages),
+    Case("gelu", "float32", (1 << 26,), "vectorized"),
     *(Case("add", "float32", (1 << 24,), stage) for stage in OPERATORS["add"].stages),
     Case("bias", "float32", (4096, 4096), "grid"),
     *(Case("gemm", "float32", _SHAPES[0], stage) for stage in GEMM.stages),
-    *(Case("gemm", dtype, shape) for dtype in ("float32", "float16") for shape in _SHAPES),
+    *(Case("gemm", dtype, shape) for dtype in _DTYPES for shape in _SHAPES),
 ]
 
 
@@ -118,7 +126,10 @@ def describe_run(backend: GpuBackend, rows: list[Row]) -> Run:
 
 
 def _run(backend: GpuBackend, case: Case, arrays: Arrays) -> None:
-    if case.operator == "gemm":
-        gemm(arrays["A"], arrays["B"], stage=case.stage, out=arrays["C"])
-    else:
-        run_stage(backend, OPERATORS[case.operator], str(case.stage), case.sizes, arrays)
+    operator = OPERATORS[case.operator]
+    if case.operator == "bias":  # a first exercise, with no function of its own
+        run_stage(backend, operator, str(case.stage), case.sizes, arrays)
+        return
+    options = {"stage": case.stage} if case.stage else {}
+    (output,) = operator.outputs
+    getattr(tensorcraft, case.operator)(*(arrays[name] for name in operator.inputs), out=arrays[output], **options)

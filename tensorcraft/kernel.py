@@ -56,7 +56,7 @@ class Kernel:
             if parameter.is_pointer or isinstance(argument, TensorMap)
         }
         if any(library_of(array) in ("CuPy", "PyTorch") for array in arrays.values()):
-            with Call(arrays) as call:
+            with Call({}, arrays) as call:
                 views = [
                     with_array(given, call.to_backend(array_in(given)))
                     if library_of(array_in(given)) == call.library

@@ -108,7 +108,8 @@ def test_each_stage_agrees_with_the_simulator():
                     backend, operator, stage, sizes, {k: backend.xp.asarray(v) for k, v in inputs.items()} | outputs
                 )
                 results.append([to_host(array) for array in outputs.values()])
-            np.testing.assert_array_equal(*results)
+            is_exact = operator.name in ("add", "bias", "gemm", "transpose")  # the others use approximate instructions
+            np.testing.assert_allclose(*results, rtol=0 if is_exact else 2e-6, atol=0 if is_exact else 1e-6)
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)

@@ -1,12 +1,16 @@
 """The operators: one module each, with its public function, its float64 reference and its cost."""
 
-from tensorcraft.ops.elementwise import ADD, BIAS
+from tensorcraft.ops.elementwise import BIAS, ELEMENTWISE
 from tensorcraft.ops.gemm import GEMM
 from tensorcraft.ops.operator import Operator
+from tensorcraft.ops.rows import LAYERNORM, RMSNORM, SOFTMAX
 from tensorcraft.ops.staged import trace_on_random_inputs
+from tensorcraft.ops.transpose import TRANSPOSE
 from tensorcraft.trace import Trace
 
-OPERATORS = {operator.name: operator for operator in (ADD, BIAS, GEMM)}
+OPERATORS = {
+    operator.name: operator for operator in (*ELEMENTWISE.values(), BIAS, TRANSPOSE, SOFTMAX, LAYERNORM, RMSNORM, GEMM)
+}
 
 
 def stages(operator: str) -> list[str]:

@@ -1,12 +1,13 @@
 """Matrix multiplication: the public function, its checks and its reference."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from tensorcraft.ops import gemm_tuned
+from tensorcraft.ops.arrays import MAX_EXTENT, address, can_write_directly, is_dense
+from tensorcraft.ops.frontend import checked_number
 from tensorcraft.ops.gemm_tuned import Epilogue, padded
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator
 from tensorcraft.ops.staged import run_stage
@@ -14,8 +15,6 @@ from tensorcraft.runtime.backend import Backend
 from tensorcraft.runtime.interop import Call
 
 ACTIVATIONS = ("relu", "gelu", "silu")
-MAX_EXTENT = 2**31 - 1024  # kernels index rows and columns with int, up to a tile past the edge
-_MAX_STAGE_ROWS = 65535 * 32  # gridDim.y
 
 
 def _reference(arrays: Arrays, rows: Any) -> dict[str, Expected]:
@@ -23,9 +22,7 @@ def _reference(arrays: Arrays, rows: Any) -> dict[str, Expected]:
     a, b = arrays["A"][rows].astype(np.float64), arrays["B"].astype(np.float64)
     product = a @ b
     tolerance = (4 + 3 * math.sqrt(len(b))) * FP32_ROUNDOFF * (abs(a) @ abs(b))
-    if arrays["A"].dtype == np.float16:
-        tolerance += 2.0**-10 * abs(product) + 2.0**-24
-    return {"C": Expected(product, tolerance)}
+    return {"C": Expected.stored_as(arrays["A"].dtype, product, tolerance)}
 
 
 GEMM = Operator(
@@ -37,6 +34,9 @@ GEMM = Operator(
     flops=lambda sizes: 2 * sizes["M"] * sizes["N"] * sizes["K"],
     vendor=("cuBLAS", lambda cupy, arrays: cupy.matmul(arrays["A"], arrays["B"], out=arrays["C"])),
     multiples={stage: {"N": 4, "K": 4} for stage in ("vectorized", "double_buffer")},
+    limits={
+        stage: {"M": 65535 * 32} for stage in ("naive", "tiled", "register", "vectorized", "double_buffer")
+    },  # gridDim.y
 )
 
 
@@ -57,9 +57,7 @@ def gemm(
     `bias` has one value for each column. `activation` is "relu", "gelu" or "silu". `stage` names a teaching
     kernel, which computes a plain float32 `a @ b`; None takes the fastest kernel for this device.
     """
-    if a is None or b is None:
-        raise TypeError("a and b must be arrays, not None")
-    with Call({"a": a, "b": b, "c": c, "bias": bias, "out": out}) as call:
+    with Call({"a": a, "b": b}, {"c": c, "bias": bias, "out": out}) as call:
         a, b, c, bias = map(call.to_backend, (a, b, c, bias))
         destination: Any = None if out is None else call.destination(out)
         shape = _checked_shape(a, b, c=c, bias=bias, out=destination)
@@ -96,9 +94,7 @@ def _checked_shape(a: Any, b: Any, **others: Any) -> tuple[int, int]:
 
 
 def _checked_epilogue(alpha: float, beta: float, c: Any, bias: Any, activation: str | None) -> Epilogue:
-    for name, value in (("alpha", alpha), ("beta", beta)):
-        if not isinstance(value, float | int | Real):
-            raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    alpha, beta = checked_number("alpha", alpha), checked_number("beta", beta)
     if beta != 0 and c is None:
         raise ValueError("beta scales c, but c is not given")
     if activation is not None and activation not in ACTIVATIONS:
@@ -107,23 +103,22 @@ def _checked_epilogue(alpha: float, beta: float, c: Any, bias: Any, activation: 
 
 
 def _check_stage(stage: str, a: Any, b: Any, epilogue: Epilogue) -> None:
-    GEMM.stage_path(stage)
-    if a.dtype != np.float32 or epilogue.finish != "plain":
+    GEMM.check_stage(stage, _padded_sizes(stage, a, b), a.dtype)
+    if epilogue.finish != "plain":
         raise ValueError(f"stage {stage!r} computes a plain float32 a @ b; use stage=None for anything else")
-    (m, k), n = a.shape, b.shape[1]
-    if max(m * (k + 3), (k + 3) * (n + 3), m * (n + 3)) > MAX_EXTENT or m > _MAX_STAGE_ROWS:
-        raise ValueError(f"stage {stage!r} takes under 2^31 elements and {_MAX_STAGE_ROWS} rows; use stage=None")
+
+
+def _padded_sizes(stage: str, a: Any, b: Any) -> dict[str, int]:
+    return GEMM.rounded_up(stage, {"M": len(a), "N": b.shape[1], "K": len(b)})
 
 
 def _multiply(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, stage: str | None) -> None:
     xp = backend.xp
     if a.shape[1] == 0:  # an empty sum is zero
         a, b = xp.zeros((len(a), 1), a.dtype), xp.zeros((1, b.shape[1]), a.dtype)
-    # Blocks read the inputs while others already write. Only `c` itself is read by the thread that overwrites it.
-    inputs = [array for array in (a, b, epilogue.bias) if array is not None]
-    if epilogue.c is not None and gemm_tuned.address(epilogue.c) != gemm_tuned.address(out):
-        inputs.append(epilogue.c)
-    in_place = out.flags.c_contiguous and not any(xp.may_share_memory(out, array) for array in inputs)
+    # The kernels read contiguous copies of any other input. Only `c` itself is read by the thread that overwrites it.
+    inputs = [a, b, epilogue.bias, None if epilogue.c is None or address(epilogue.c) == address(out) else epilogue.c]
+    in_place = can_write_directly(out, [array for array in inputs if array is not None and array.flags.c_contiguous])
     result = out if in_place else xp.empty(out.shape, out.dtype)
     if stage is None:
         gemm_tuned.run(backend, a, b, result, epilogue)
@@ -134,9 +129,9 @@ def _multiply(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, st
 
 
 def _run_padded_stage(backend: Backend, stage: str, a: Any, b: Any, out: Any) -> None:
-    sizes = GEMM.rounded_up(stage, {"M": len(a), "N": b.shape[1], "K": len(b)})
+    sizes = _padded_sizes(stage, a, b)
     shapes = GEMM.shapes(sizes)
-    fits = out.shape == shapes["C"] and gemm_tuned.address(out) % 16 == 0
+    fits = out.shape == shapes["C"] and is_dense(out)
     arrays = {
         "A": padded(backend, a, shapes["A"]),
         "B": padded(backend, b, shapes["B"]),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcraft.ops.arrays import dense, is_dense
 from tensorcraft.ops.operator import cdiv, round_up
 from tensorcraft.runtime.backend import Backend, Launch
 from tensorcraft.runtime.compiler import CompiledKernel
@@ -88,7 +89,7 @@ def run(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, tiling: 
     padded_k, padded_n = round_up(k, per_vector), round_up(n, per_vector)
     a = padded(backend, a, (m, padded_k))
     b = padded(backend, b, (padded_k if tiling.file == "cuda_cores" else k, padded_n))
-    aligned_out = n == padded_n and address(out) % 16 == 0
+    aligned_out = n == padded_n and is_dense(out)
     kernel, threads, shared = compile_tiling(tiling, device.architecture, epilogue.finish, is_half, aligned_out)
     blocks, operands = tiling.blocks(m, n), [a, b]
     if tiling.file == "hopper":
@@ -100,15 +101,11 @@ def run(backend: Backend, a: Any, b: Any, out: Any, epilogue: Epilogue, tiling: 
     backend.run(Launch(kernel, Geometry((blocks, 1, 1), (threads, 1, 1), shared), [*operands, out, *addends, *scalars]))
 
 
-def address(array: Any) -> int:
-    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-
-
 def padded(backend: Backend, matrix: Any, shape: tuple[int, ...]) -> Any:
     """The matrix in row-major order at a multiple of 16 bytes, grown to `shape` with zeros."""
-    matrix = backend.xp.ascontiguousarray(matrix)
     if matrix.shape == shape:
-        return matrix if address(matrix) % 16 == 0 else matrix.copy()
+        return dense(matrix)
+    matrix = backend.xp.ascontiguousarray(matrix)
     name = f"pad<uint{8 * matrix.itemsize}_t>"
     kernel = library_kernel("gemm/pad.cu", name, backend.device.architecture).kernels[name]
     grown = backend.xp.empty(shape, matrix.dtype)

@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
+from tensorcraft.ops.arrays import MAX_EXTENT
 from tensorcraft.paths import KERNELS
 
 Sizes = Mapping[str, int]
@@ -24,6 +26,14 @@ class Expected:
 
     values: Any
     tolerance: Any
+
+    @classmethod
+    def stored_as(cls, dtype: Any, values: Any, tolerance: Any) -> "Expected":
+        """Adds the last rounding, for a result narrower than float32."""
+        if np.dtype(dtype).itemsize < 4:
+            limits = ml_dtypes.finfo(dtype)
+            tolerance = tolerance + float(limits.eps) * abs(values) + float(limits.smallest_subnormal)
+        return cls(values, tolerance)
 
     def misses(self, actual: Any) -> Any:
         """Where `actual` is wrong. NaN is never right."""
@@ -43,6 +53,8 @@ class Operator:
     vendor: tuple[str, Callable[[Any, Arrays], object]] | None = None
     # Stages that need some sizes to be multiples of a number.
     multiples: Mapping[str, Sizes] = field(default_factory=dict)
+    limits: Mapping[str, Sizes] = field(default_factory=dict)  # likewise, the largest sizes
+    scalars: Mapping[str, float] = field(default_factory=dict)  # further arguments, with their usual values
 
     @cached_property
     def stages(self) -> dict[str, Path]:
@@ -51,8 +63,22 @@ class Operator:
 
     def stage_path(self, stage: str) -> Path:
         if stage not in self.stages:
-            raise ValueError(f"stage must be one of {', '.join(self.stages)}, not {stage!r}")
+            raise ValueError(f"stage must be one of {', '.join([*self.stages, 'None'])}, not {stage!r}")
         return self.stages[stage]
+
+    def check_stage(self, stage: str, sizes: Sizes, dtype: Any) -> None:
+        """Teaching kernels are plain: one dtype, `int` indices, and some with demands of their own."""
+        self.stage_path(stage)
+        demands = {"float32 arrays": dtype == np.float32}
+        demands["arrays of under 2^31 elements"] = max(map(math.prod, self.shapes(sizes).values())) <= MAX_EXTENT
+        demands |= {
+            f"{name} of at most {most}": sizes[name] <= most for name, most in self.limits.get(stage, {}).items()
+        }
+        demands |= {
+            f"{name} in multiples of {m}": sizes[name] % m == 0 for name, m in self.multiples.get(stage, {}).items()
+        }
+        if unmet := [demand for demand, is_met in demands.items() if not is_met]:
+            raise ValueError(f"stage {stage!r} takes only {unmet[0]}; use stage=None for anything else")
 
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         return {name: tuple(sizes[axis] for axis in axes) for name, axes in {**self.inputs, **self.outputs}.items()}

@@ -16,6 +16,7 @@ FEATURES = {
     "tensor cores": range(70, 1000),
     "cp.async": range(80, 1000),
     "TMA": range(90, 1000),
+    "clusters": range(90, 1000),
     "wgmma": range(90, 91),
 }
 MAX_THREADS = 1024

@@ -24,13 +24,13 @@ def library_of(value: Any) -> Library | None:
 
 
 class Call(ExitStack):
-    """A context in which the backend works on the caller's device and stream. None stands for no array."""
+    """A context in which the backend works on the caller's device and stream."""
 
     backend: Backend
 
-    def __init__(self, arrays: dict[str, Any]) -> None:
+    def __init__(self, arrays: dict[str, Any], optional: dict[str, Any]) -> None:
         super().__init__()
-        given = {name: array for name, array in arrays.items() if array is not None}
+        given = arrays | {name: array for name, array in optional.items() if array is not None}
         first_name, self._first = next(iter(given.items()))
         self.library = library_of(self._first)
         for name, array in given.items():
@@ -40,7 +40,7 @@ class Call(ExitStack):
                 raise TypeError(f"{name} is a {library} array, but {first_name} is a {self.library} array")
             if library == "PyTorch" and not array.is_cuda:
                 raise TypeError(f"{name} is a tensor on the {array.device}: move it to the GPU, or pass {name}.numpy()")
-            if array.device != self._first.device:
+            if array is not self._first and array.device != self._first.device:
                 raise ValueError(f"{name} is on {array.device}, but {first_name} is on {self._first.device}")
         if self.library == "NumPy":
             self.backend = current_backend()

@@ -84,7 +84,7 @@ KERNELS = {
     },
 }
 # Aligned, but ptxas cannot prove it and does not merge: the conflicts that only the GPU has.
-UNPROVABLE = {"4 neighbours, (n / 4096) apart": 24, "4 neighbours, backwards": 12}
+UNPROVABLE = {"4 neighbours, backwards": 12}
 NAMES = "pattern|add|bias|gemm"
 METRICS = {
     "load_requests": "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",

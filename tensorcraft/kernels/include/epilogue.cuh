@@ -1,6 +1,8 @@
 // What happens to a sum on its way to memory: activation(alpha * sum + beta * c + bias), in FP32.
 #pragma once
 
+#include "functions.cuh"
+
 namespace tc {
 
 enum class Finish { plain, linear, relu, gelu, silu };
@@ -21,9 +23,9 @@ struct Epilogue {
                 if (c) x += beta * float(c[size_t(row) * cols + col]);
                 if (bias) x += float(bias[col]);
             }
-            if constexpr (FINISH == Finish::relu) x = x < 0.0f ? 0.0f : x;  // unlike fmaxf, keeps a NaN
-            if constexpr (FINISH == Finish::gelu) x = 0.5f * x * (1.0f + erff(x * 0.70710678f));
-            if constexpr (FINISH == Finish::silu) x = x / (1.0f + expf(-x));
+            if constexpr (FINISH == Finish::relu) x = relu(x);
+            if constexpr (FINISH == Finish::gelu) x = gelu(x);
+            if constexpr (FINISH == Finish::silu) x = silu(x);
             return x;
         }
     }

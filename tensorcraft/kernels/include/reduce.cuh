@@ -1,0 +1,58 @@
+// Combine a small struct of floats across lanes, warps and the blocks of a cluster. Every thread gets the result.
+#pragma once
+
+namespace tc {
+
+// Within aligned groups of LANES lanes. `State::combine` must be associative and commutative, up to rounding.
+template <int LANES, class State>
+__device__ State reduce_lanes(State mine) {
+    constexpr int WORDS = sizeof(State) / sizeof(float);
+#pragma unroll
+    for (int distance = LANES / 2; distance; distance /= 2) {
+        State theirs;
+#pragma unroll
+        for (int i = 0; i < WORDS; ++i) {
+            reinterpret_cast<float*>(&theirs)[i] = __shfl_xor_sync(~0u, reinterpret_cast<float*>(&mine)[i], distance);
+        }
+        mine = State::combine(mine, theirs);
+    }
+    return mine;
+}
+
+// A block may touch another's shared memory only once that block has started. Call this as the kernel begins.
+template <int CLUSTER>
+__device__ void announce_start() {
+    if constexpr (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+// Over THREADS threads of each of CLUSTER blocks; more than a warp's worth must be the whole block. Once to a kernel.
+template <int THREADS, int CLUSTER, class State>
+__device__ State reduce(State mine) {
+    if constexpr (THREADS <= 32) {
+        return reduce_lanes<THREADS>(mine);
+    } else {
+        constexpr int WARPS = THREADS / 32, PARTS = WARPS * CLUSTER, LANES = PARTS < 32 ? PARTS : 32;
+        __shared__ State parts[PARTS];
+        const int lane = threadIdx.x % 32;
+        State* slot = &parts[blockIdx.x % CLUSTER * WARPS + threadIdx.x / 32];
+        mine = reduce_lanes<32>(mine);
+        if constexpr (CLUSTER > 1) {
+            // Each warp writes to every block, so that none has to stay on for the others to read.
+            asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+            if (lane < CLUSTER) {
+                asm volatile("mapa.u64 %0, %0, %1;" : "+l"(slot) : "r"(lane));
+                *slot = mine;
+            }
+            asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+        } else {
+            if (lane == 0) *slot = mine;
+            __syncthreads();
+        }
+        mine = parts[lane % LANES];
+#pragma unroll
+        for (int first = LANES; first < PARTS; first += LANES) mine = State::combine(mine, parts[first + lane]);
+        return reduce_lanes<LANES>(mine);
+    }
+}
+
+}  // namespace tc

@@ -1,0 +1,23 @@
+// LayerNorm, with a block for each row and three passes over it. The variance is summed from distances to the mean:
+// the shorter mean(x * x) - mean * mean cancels when the mean is far from zero.
+#include "block_reduce.cuh"
+constexpr int THREADS = 256;
+
+// launch: grid=rows, block=THREADS
+extern "C" __global__ void layernorm(const float* x, const float* gamma, const float* beta, float* y, int rows, int cols,
+                                     float eps) {
+    x += size_t(blockIdx.x) * cols;
+    y += size_t(blockIdx.x) * cols;
+
+    // BEGIN SOLUTION: find the mean, then the variance, and store the scaled and shifted row
+    float sum = 0.0f;
+    for (int col = threadIdx.x; col < cols; col += THREADS) sum += x[col];
+    const float mean = block_sum(sum) / cols;
+
+    float squares = 0.0f;
+    for (int col = threadIdx.x; col < cols; col += THREADS) squares += (x[col] - mean) * (x[col] - mean);
+    const float scale = rsqrtf(block_sum(squares) / cols + eps);
+
+    for (int col = threadIdx.x; col < cols; col += THREADS) y[col] = (x[col] - mean) * scale * gamma[col] + beta[col];
+    // END SOLUTION
+}

@@ -1,0 +1,36 @@
+// LayerNorm in two passes. Each thread keeps a count, a mean and the squared distances from that mean. Two such
+// summaries merge without cancellation, so one pass gives both the mean and the variance.
+#include "block_reduce.cuh"
+constexpr int THREADS = 256;
+
+struct Moments {
+    float count, mean, squares;
+};
+
+__device__ Moments merge(Moments a, Moments b) {
+    // BEGIN SOLUTION: the moments of both sets of values together; either may be empty
+    const float count = a.count + b.count;
+    const float share = b.count / fmaxf(count, 1.0f);
+    const float gap = b.mean - a.mean;
+    a = {count, a.mean + gap * share, a.squares + b.squares + gap * a.count * share * gap};
+    // END SOLUTION
+    return a;
+}
+
+// launch: grid=rows, block=THREADS
+extern "C" __global__ void layernorm(const float* x, const float* gamma, const float* beta, float* y, int rows, int cols,
+                                     float eps) {
+    x += size_t(blockIdx.x) * cols;
+    y += size_t(blockIdx.x) * cols;
+
+    // BEGIN SOLUTION: merge this thread's values, then the block's, and store the row
+    Moments moments = {};
+    for (int col = threadIdx.x; col < cols; col += THREADS) moments = merge(moments, {1.0f, x[col], 0.0f});
+    moments = block_reduce(moments, merge);
+
+    const float scale = rsqrtf(moments.squares / cols + eps);
+    for (int col = threadIdx.x; col < cols; col += THREADS) {
+        y[col] = (x[col] - moments.mean) * scale * gamma[col] + beta[col];
+    }
+    // END SOLUTION
+}

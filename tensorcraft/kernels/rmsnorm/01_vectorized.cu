@@ -1,0 +1,24 @@
+// RMSNorm, 16 bytes at a time. The second pass finds the row in the cache. cols is a multiple of 4.
+#include "block_reduce.cuh"
+constexpr int THREADS = 256;
+
+// launch: grid=rows, block=THREADS
+extern "C" __global__ void rmsnorm(const float4* x, const float4* weight, float4* y, int rows, int cols, float eps) {
+    const int vectors = cols / 4;
+    x += size_t(blockIdx.x) * vectors;
+    y += size_t(blockIdx.x) * vectors;
+
+    // BEGIN SOLUTION: sum the squares, and store the row divided by their root mean and times the weights
+    float squares = 0.0f;
+    for (int i = threadIdx.x; i < vectors; i += THREADS) {
+        const float4 v = x[i];
+        squares += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+    }
+    const float scale = rsqrtf(block_sum(squares) / cols + eps);
+
+    for (int i = threadIdx.x; i < vectors; i += THREADS) {
+        const float4 v = x[i], w = weight[i];
+        y[i] = {v.x * scale * w.x, v.y * scale * w.y, v.z * scale * w.z, v.w * scale * w.w};
+    }
+    // END SOLUTION
+}
