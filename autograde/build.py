@@ -48,7 +48,7 @@ def _fill_in(cell: NotebookNode, magic: str, name: str) -> None:
         cell.source = f"{magic} {name}\n{EXERCISES[name].model_answer.rstrip()}"
         editions.tag(cell, "exercise", name)
     else:
-        cell.source = f"{magic} {name}\n# BEGIN SOLUTION\n{PREDICTIONS[name].answer}\n# END SOLUTION"
+        cell.source = f"{magic} {name}\n# BEGIN SOLUTION, on the next line\n{PREDICTIONS[name].answer}\n# END SOLUTION"
         editions.tag(cell, "prediction", name, prediction.POINTS)
 
 

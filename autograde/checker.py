@@ -57,6 +57,8 @@ class _Check:
         self._map_wrong_outputs()
         self._mark_correctness()
         self._mark_technique_and_speed()
+        if self._choice.gpu_is_broken:
+            self._worker.stop()  # the next one looks for the GPU afresh
         return self._report
 
     @property
@@ -74,6 +76,13 @@ class _Check:
         try:
             return self._worker.call(function, self._exercise.id, pipeline, case, self._seed)
         except KernelError as error:
+            # The GPU's deadline is in seconds, which another program can use up.
+            if (
+                device.backend == "gpu"
+                and error.findings[0].kind == "timeout"
+                and self._worker.call(trials.gpu_is_busy)
+            ):
+                raise WorkerFault("Another process is using it.") from None
             return Trial(case, error.findings, finished=False)
 
     def _simulate(self) -> None:
@@ -101,7 +110,7 @@ class _Check:
         if self._set_aside_if_unsupported(trial, "technique"):
             return
         if all(finding.kind == "timeout" for finding in trial.findings) and not trial.finished:
-            self._unjudged["technique"] = "One block of the timed shape is too much work to simulate."
+            self._unjudged["technique"] = "The simulator cannot count this kernel's work."
             return
         self._trials.append(trial)
         self._report.readings, self._report.intensity = trial.readings, trial.intensity

@@ -14,7 +14,7 @@ _SOLUTION = re.compile(r"^([ \t]*(?://|#) )BEGIN SOLUTION(.*)\n(?s:.*?)^[ \t]*(?
 
 def stub(source: str) -> str:
     return _SOLUTION.sub(
-        lambda match: f"{match[1]}YOUR {'CODE' if '//' in match[1] else 'ANSWER'} HERE{match[2]}", source
+        lambda match: f"{match[1]}YOUR {'CODE HERE' if '//' in match[1] else 'ANSWER'}{match[2]}", source
     )
 
 

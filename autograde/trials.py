@@ -20,7 +20,7 @@ from tensorcraft.runtime.exclusive import exclusive_use
 from tensorcraft.runtime.pipeline import Pipeline
 from tensorcraft.runtime.selection import gpu_backend
 from tensorcraft.runtime.simulated import reset_modules, simulate_launch
-from tensorcraft.runtime.timing import Inconclusive
+from tensorcraft.runtime.timing import Inconclusive, is_busy
 from tensorcraft.sim.counters import Counts
 from tensorcraft.sim.launch import Outcome, simulation_budget
 from tensorcraft.sim.memory import Buffer
@@ -107,7 +107,8 @@ def simulate_case(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -
 def count_technique(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> Trial:
     """Count on three blocks of the timed shape, against the results that those blocks are seen to produce.
 
-    Where single blocks produce none, as when kernels feed one another, count a whole small launch instead.
+    Where single blocks produce none, as when kernels feed one another, or far too many,
+    count a whole small launch instead.
     """
     exercise = EXERCISES[exercise_id]
     if len(pipeline.steps) == 1 and (trial := _count(exercise, pipeline, case, seed, sample=True)):
@@ -120,7 +121,7 @@ def _count(exercise: Exercise, pipeline: Pipeline, case: Case, seed: int, sample
     outcomes = problem.simulate(pipeline, count=True, sample=sample)
     trial = _trial(case, outcomes)
     if trial.findings:
-        return trial
+        return None if sample and all(finding.kind == "timeout" for finding in trial.findings) else trial
     if not (outputs := sum(int(np.count_nonzero(written(array))) for array in problem.outputs.values())):
         return None
     trial.findings += problem.compare_what_is_written()
@@ -172,3 +173,7 @@ def time_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> 
         raise KernelError(_wrong_when_timed()) from None
     backend.xp.get_default_memory_pool().free_all_blocks()  # an idle notebook should not hold the lab's memory
     return seconds
+
+
+def gpu_is_busy() -> bool:
+    return is_busy(gpu_backend(0))

@@ -1,15 +1,19 @@
 """The grader's verdicts: on the cases, on each stage, on typical mistakes and on honest variations."""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 from support import CASES, HAS_GPU, edited, kinds, line_of
 
-from autograde import editions
+from autograde import editions, trials
 from autograde.catalog import EXERCISES
 from autograde.checker import check
-from tensorcraft.runtime.worker import Worker, WorkerFault
+from tensorcraft.findings import Finding
+from tensorcraft.runtime.devices import SIMULATOR
+from tensorcraft.runtime.selection import Choice, choose
+from tensorcraft.runtime.worker import GpuFault, Worker, WorkerFault
 
 CASE_LINES = {
     "gemm_endless": "k0 += (K < 0)",
@@ -208,6 +212,10 @@ VARIATIONS = {
         " tile_k + b_k < K && block_col + b_n < N); tc::commit_copies();",
         *("four(b_tiles[set][b_k][b_n]) = from_b;", "tc::wait_for_copies<0>();"),
     ),
+    "an old version under #if 0": (
+        "gemm.naive",
+        *("// launch:", "#if 0\n// launch: grid=1, block=1\n__global__ void gemm() {}\n#endif\n// launch:"),
+    ),
     "4 x 4 patches": (
         "gemm.register",
         "BM = 128, BN = 128",
@@ -248,6 +256,21 @@ def test_a_fault_of_the_grader_is_held_not_failed(monkeypatch):
     _, report = variation("gemm.tiled")
     assert (report.passed, report.pending_points) == (None, 10)
     assert "out of memory" in report.pending_reason
+
+
+@pytest.mark.parametrize("is_busy", [True, False])
+def test_a_deadline_missed_on_a_busy_gpu_is_not_the_answers_fault(monkeypatch, is_busy):
+    real_call = Worker.call
+
+    def call(worker, function, *arguments):
+        if function is trials.run_case_on_gpu:
+            raise GpuFault(Finding("timeout", None, "Stopped."))
+        pretended = {choose: Choice(replace(SIMULATOR, backend="gpu")), trials.gpu_is_busy: is_busy}
+        return pretended[function] if function in pretended else real_call(worker, function, *arguments)
+
+    monkeypatch.setattr(Worker, "call", call)
+    _, report = variation("gemm.tiled")
+    assert (report.score, report.pending_points) == ((7, 3) if is_busy else (0, 0))
 
 
 @pytest.mark.gpu

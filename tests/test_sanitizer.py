@@ -50,6 +50,16 @@ def test_it_finds_all_that_compute_sanitizer_found(name):
     assert [tool for tool in recorded["found_by"] if not found & KINDS_BY_TOOL[tool]] == []
 
 
+@pytest.mark.parametrize("name", faults.IDIOMS)
+def test_an_idiom_is_clean(name):
+    assert simulate(f"{faults.HEAD}{faults.IDIOMS[name]}}}", blocks=2).findings == []
+
+
+def test_a_fence_publishes_only_what_came_before_it():
+    source = f"{faults.HEAD}if (t == 0) {{ {faults.LOCK} {faults.UNLOCK} out[0] += in[blockIdx.x]; }} }}"
+    assert kinds(simulate(source, blocks=2)) == {"race"}
+
+
 def test_a_race_names_both_lines_both_threads_and_the_element():
     (finding,) = simulate(f"{faults.HEAD}s[t] = in[t];\nout[t] = s[63 - t];\n}}").findings
     assert (finding.line, finding.other_line) == (6, 5)

@@ -47,7 +47,7 @@ def _stage(stage: str, *limits: Budget) -> Exercise:
 
 
 _COALESCED = budgets.traffic_per_multiply_add(
-    8, "The lanes of a warp read from many sectors at once. Let `threadIdx.x` choose the column of C."
+    8, "Let `threadIdx.x` choose the column of C, and keep the sum in a variable until the loop has ended."
 )
 _REUSED = budgets.traffic_per_multiply_add(
     0.6,

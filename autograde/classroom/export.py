@@ -10,7 +10,7 @@ from typing import Any
 from nbgrader.api import Gradebook, MissingEntry
 from nbgrader.plugins import ExportPlugin
 
-from autograde.classroom.grading import PENDING
+from autograde.classroom.grading import CHANGED, PENDING
 from autograde.editions import MARKS_SUFFIX
 
 COLUMNS = (
@@ -90,7 +90,8 @@ def _pending_cells(submission: Any) -> Iterator[str]:
         comments = {comment.name: comment.auto_comment or "" for comment in notebook.comments}
         for grade in sorted(notebook.grades, key=lambda grade: grade.name):
             name = grade.name.removesuffix(MARKS_SUFFIX)
-            if grade.manual_score is None and comments.get(name, "").startswith(PENDING):
+            is_outdated = grade.needs_manual_grade and comments.get(name, "").startswith(CHANGED)
+            if is_outdated or (grade.manual_score is None and comments.get(name, "").startswith(PENDING)):
                 cells.setdefault(unescape(comments[name]), []).append(name)
             elif grade.manual_score is None and grade.auto_score is None:
                 cells.setdefault(f"{PENDING}, {grade.max_score:g} points: To be marked in the formgrader.", []).append(

@@ -1,85 +1,104 @@
-"""`nbgrader autograde`: rebuild the released notebook around the answers' text, and mark that text."""
+"""The second half of `nbgrader autograde`: mark the answers' text, and say which marks are not final."""
 
+import hashlib
+import json
 from html import escape
 from pathlib import Path
 from typing import Any
 
-import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
-from nbgrader.preprocessors import NbGraderPreprocessor, SaveAutoGrades
+from nbgrader.preprocessors import SaveAutoGrades
 from nbgrader.utils import is_grade, is_solution
 
 from autograde import checker
 from autograde.catalog import EXERCISES, PREDICTIONS
-from autograde.classroom.answers import answers_to, body
-from autograde.editions import grade_id, role_of
+from autograde.classroom.answers import body
+from autograde.editions import MARKS_SUFFIX, role_of
 from tensorcraft.magics import numbered_as_shown
 
 PENDING = "Pending"  # begins the gradebook comment of a mark that is not final
-
-
-class KeepOnlyAnswers(NbGraderPreprocessor):
-    def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
-        course, names = self.parent.parent.coursedir, resources["nbgrader"]
-        folder = course.format_path(course.release_directory, ".", names["assignment"])
-        released = nbformat.read(Path(folder, f"{names['notebook']}.ipynb"), as_version=4)
-        for cell in filter(is_solution, released.cells):
-            answers = answers_to(cell, nb)
-            if answers and cell.cell_type == "markdown":
-                # A split cell is one answer. Feedback pages render Markdown's HTML, so it is kept as text.
-                text = escape("\n\n".join(answers)).replace("\n", "&#10;")
-                cell.source = f'<pre style="white-space: pre-wrap; font-family: inherit">{text}</pre>'
-            elif answers:
-                cell.source = answers[-1]
-            cell.metadata.setdefault("tensorcraft", {})["answers"] = len(answers)
-        return released, resources
+CHANGED = f"{PENDING}: The answer has changed since it was marked in the formgrader."
+MOST_ANSWERS = 4
 
 
 class MarkAnswers(SaveAutoGrades):
     def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
-        self._marks: dict[str, tuple[float, list[str]]] = {}  # by id: the score, and the comment's sentences
-        for cell in nb.cells:
-            if role_of(cell)[0] in ("exercise", "prediction"):
-                self._judge(cell, resources["nbgrader"]["student"])
-        return super().preprocess(nb, resources)
-
-    def _judge(self, cell: NotebookNode, student: str) -> None:
-        role, name = role_of(cell)
-        notes = []
-        outcome: Any
-        if role == "exercise":
-            outcome = checker.check(EXERCISES[name], numbered_as_shown(body(cell.source)))
-            if outcome.pending:
-                notes.append(f"{PENDING}, {outcome.pending_points:g} points: {outcome.pending_reason}")
-                self.log.warning("%s, %s: %s", student, name, notes[0])
-        else:
-            outcome = PREDICTIONS[name].judge(body(cell.source))
-        if (answers := cell.metadata.tensorcraft.answers) != 1:
-            notes.append(
-                f"The notebook has {answers} different answers; the last was marked." if answers else "No response."
-            )
-        cell.outputs = [new_output("display_data", {"text/html": outcome._repr_html_(), "text/plain": repr(outcome)})]
-        self._marks[name] = outcome.score, notes
+        course, names = self.parent.parent.coursedir, resources["nbgrader"]
+        # nbgrader deletes the graded notebook before a regrade, so this alone says what the last marks were for.
+        folder = Path(course.root, course.autograded_directory, ".answers", names["student"], names["assignment"])
+        record = folder / f"{names['notebook']}.json"
+        self._last_marked: dict[str, str] = json.loads(record.read_text()) if record.exists() else {}
+        self._has_unclaimed_kernel = nb.metadata.tensorcraft.has_unclaimed_kernel
+        result = super().preprocess(nb, resources)
+        folder.mkdir(parents=True, exist_ok=True)
+        record.write_text(json.dumps({cell.id: _fingerprint(cell) for cell in nb.cells if is_solution(cell)}))
+        return result
 
     def preprocess_cell(self, cell: NotebookNode, resources: Any, cell_index: int) -> tuple[NotebookNode, Any]:
-        role, name = role_of(cell)
-        place = self.notebook_id, self.assignment_id, self.student_id
-        if role in ("marks", "prediction"):
-            score, notes = self._marks[name]
-            comment = self.gradebook.find_comment(grade_id(name), *place)
-            comment.auto_comment = escape(" ".join(notes), quote=False) or None
-            self._save(cell, score, is_final=not (notes and notes[0].startswith(PENDING)))
-        elif is_grade(cell) and not is_solution(cell):
+        role, _ = role_of(cell)
+        if role in ("exercise", "prediction", "written"):
+            self._mark(cell)
+        elif not role and is_grade(cell) and not is_solution(cell):
             # An instructor's own test cell is never run. With no output, the stock rule would give it full marks.
-            self._save(cell, None, is_final=False)
-        elif role != "exercise":
-            return super().preprocess_cell(cell, resources, cell_index)
+            grade = self.gradebook.find_grade(cell.metadata.nbgrader.grade_id, *self._place)
+            grade.auto_score, grade.needs_manual_grade = None, grade.manual_score is None
+        elif not role:
+            super().preprocess_cell(cell, resources, cell_index)
+        self.gradebook.db.commit()
         return cell, resources
 
-    def _save(self, cell: NotebookNode, score: float | None, is_final: bool) -> None:
-        name = cell.metadata.nbgrader.grade_id
-        grade = self.gradebook.find_grade(name, self.notebook_id, self.assignment_id, self.student_id)
-        grade.auto_score = score
-        grade.needs_manual_grade = not is_final or grade.manual_score is not None  # an override deserves a new look
-        self.gradebook.db.commit()
+    @property
+    def _place(self) -> tuple[str, str, str]:
+        return self.notebook_id, self.assignment_id, self.student_id
+
+    def _mark(self, cell: NotebookNode) -> None:
+        (role, name), answers = role_of(cell), cell.metadata.tensorcraft.answers
+        grade = self.gradebook.find_grade(cell.id + MARKS_SUFFIX * (role == "exercise"), *self._place)
+        comment = self.gradebook.find_comment(cell.id, *self._place)
+        old_comment, is_unchanged = comment.auto_comment or "", self._last_marked.get(cell.id) == _fingerprint(cell)
+        score, notes = None if answers else 0.0, [] if answers else ["No response."]
+        if role != "written":
+            outcome = _judge(cell)
+            score = outcome.score
+            notes += [f"Of {len(answers)} different answers, the best was marked."] * (len(answers) > 1)
+        if role == "exercise" and outcome.pending:
+            was_final = is_unchanged and grade.auto_score is not None and not old_comment.startswith(PENDING)
+            if was_final and outcome.score <= grade.auto_score <= outcome.score + outcome.pending_points:
+                score = grade.auto_score
+                notes.append("What is pending in this report was measured earlier, and that mark stands.")
+            else:
+                notes.insert(0, f"{PENDING}, {outcome.pending_points:g} points: {outcome.pending_reason}")
+        elif role == "exercise" and not answers and self._has_unclaimed_kernel:
+            notes.insert(0, f"{PENDING}: The submitted notebook has a kernel that is not labelled with any exercise.")
+        is_outdated = not is_unchanged or (old_comment.startswith(CHANGED) and grade.needs_manual_grade)
+        if grade.manual_score is not None and is_outdated:
+            notes.insert(0, CHANGED)
+        is_held = bool(notes) and notes[0].startswith(PENDING)
+        if is_held:
+            self.log.warning("%s, %s: %s", self.student_id, name, notes[0])
+        grade.auto_score, comment.auto_comment = score, escape(" ".join(notes), quote=False) or None
+        grade.needs_manual_grade = (is_held or score is None) if grade.manual_score is None else is_outdated
+
+
+def _judge(cell: NotebookNode) -> Any:
+    """Leaves the best of the cell's answers in it, with its report."""
+    role, name = role_of(cell)
+
+    def judge(source: str) -> Any:
+        if role == "prediction":
+            return PREDICTIONS[name].judge(body(source))
+        return checker.check(EXERCISES[name], numbered_as_shown(body(source)))
+
+    sources = cell.metadata.tensorcraft.answers[::-1][:MOST_ANSWERS] or [cell.source]
+    outcomes = {source: judge(source) for source in sources}
+    cell.source = max(
+        sources, key=lambda s: (outcomes[s].score + getattr(outcomes[s], "pending_points", 0), outcomes[s].score)
+    )
+    outcome = outcomes[cell.source]
+    cell.outputs = [new_output("display_data", {"text/html": outcome._repr_html_(), "text/plain": repr(outcome)})]
+    return outcome
+
+
+def _fingerprint(cell: NotebookNode) -> str:
+    return hashlib.sha256(json.dumps(cell.metadata.tensorcraft.answers).encode()).hexdigest()

@@ -12,9 +12,9 @@ from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.library import library_kernel
 from tensorcraft.sim.lanes import WARP, Geometry
 
-VECTORS = 4  # for each thread: enough bytes in flight, in few enough registers
+VECTORS, MOST_VECTORS = 4, 8  # for each thread: enough bytes in flight, and all that its registers hold
+MOST_THREADS = 512  # so that blocks can take turns on an SM
 BLOCK_OF_SHORT_ROWS = 128
-ROW_THREADS = 256  # beyond these a row goes to a cluster, so that several blocks take turns on each SM
 MAX_CLUSTER = 8
 
 
@@ -33,15 +33,17 @@ class Split(NamedTuple):
 def choose_split(vectors: int, has_clusters: bool) -> Split:
     """For a row that touches this many vectors."""
     threads = 1 << (cdiv(vectors, VECTORS) - 1).bit_length()
-    if threads < 8:  # a row's lanes should cover 128 bytes together, if it has as many
-        threads = min(8, 1 << (vectors - 1).bit_length())
+    threads = max(threads, min(4, vectors.bit_length() // 2 * 2))  # a row's lanes should cover whole sectors together
     if threads > WARP and cdiv(vectors, threads // 2) <= VECTORS + 1:  # just past a power of two
         threads //= 2
-    most_blocks = MAX_CLUSTER if has_clusters else 1
-    cluster = min(most_blocks, max(1, threads // ROW_THREADS))
-    row_threads = min(threads // cluster, 512)
-    held = cdiv(vectors, row_threads * cluster)
-    return Split(row_threads, cluster, held) if held <= 2 * VECTORS else Split(row_threads, cluster, VECTORS, True)
+    if threads == 2 * WARP:  # the GPU cannot start such small blocks fast enough
+        return Split(WARP, 1, cdiv(vectors, WARP)) if vectors <= WARP * MOST_VECTORS else Split(4 * WARP, 1, 3)
+    cluster = 1
+    if vectors > MOST_THREADS * MOST_VECTORS and has_clusters:
+        cluster, threads = MAX_CLUSTER, 256 if vectors <= MAX_CLUSTER * 256 * MOST_VECTORS else MOST_THREADS
+    threads = min(threads, MOST_THREADS)
+    held = cdiv(vectors, threads * cluster)
+    return Split(threads, cluster, held) if held <= MOST_VECTORS else Split(threads, cluster, VECTORS, True)
 
 
 @cache

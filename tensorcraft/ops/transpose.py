@@ -13,7 +13,7 @@ from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.library import library_kernel
 from tensorcraft.sim.lanes import Geometry
 
-TILE, THREADS = 64, 256
+TILE_BYTES, THREADS = 256, 512  # a tile is square, with rows of this length
 
 TRANSPOSE = Operator(
     "transpose",
@@ -38,12 +38,13 @@ def _layout(x: Any) -> tuple[list[Any], dict[str, int], tuple[int, ...]]:
 
 @cache
 def compile_transpose(item_size: int, count: int, architecture: str) -> CompiledKernel:
-    instance = f"transpose<uint{8 * item_size}_t, {count}, {TILE}, {THREADS}>"
+    instance = f"transpose<uint{8 * item_size}_t, {count}, {TILE_BYTES // item_size}, {THREADS}>"
     return library_kernel("transpose/tiles.cu", instance, architecture).kernels[instance]
 
 
 def _tuned(backend: Backend, sizes: dict[str, int], inputs: list[Any], out: Any) -> None:
     rows, cols, count = sizes["rows"], sizes["cols"], VECTOR_BYTES // out.itemsize
     kernel = compile_transpose(out.itemsize, 1 if (rows | cols) % count else count, backend.device.architecture)
-    geometry = Geometry((cdiv(rows, TILE) * cdiv(cols, TILE), 1, 1), (THREADS, 1, 1))
+    tile = TILE_BYTES // out.itemsize
+    geometry = Geometry((cdiv(rows, tile) * cdiv(cols, tile), 1, 1), (THREADS, 1, 1))
     backend.run(Launch(kernel, geometry, [inputs[0], out, np.int32(rows), np.int32(cols)]))

@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'', re.S)
+_DISABLED = re.compile(
+    r"^[ \t]*#[ \t]*if[ \t]+0\b.*\n(?:(?![ \t]*#[ \t]*(?:if|el|endif)).*\n)*+(?=[ \t]*#[ \t]*e)", re.M
+)
 _LAUNCH = re.compile(r"//\s*launch\s*:(.*)")
 _TOKEN = re.compile(r"\w+|\S")
 _ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__attribute__"}
@@ -17,19 +20,24 @@ class Declaration:
     is_template: bool
 
 
+def _blanked(pattern: re.Pattern[str], source: str) -> str:
+    return pattern.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), source)
+
+
 def _line_at(source: str, position: int) -> int:
     return source.count("\n", 0, position) + 1
 
 
 def launch_comments(source: str) -> dict[int, str]:
     """The text after each `// launch:`, by line."""
+    source = _blanked(_DISABLED, source)
     comments = ((match, _LAUNCH.match(match[0])) for match in _COMMENT_OR_STRING.finditer(source))
     return {_line_at(source, match.start()): launch[1].strip() for match, launch in comments if launch}
 
 
 def kernel_declarations(source: str) -> list[Declaration]:
     """The `__global__` functions that the source defines, in order."""
-    code = _COMMENT_OR_STRING.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), source)
+    code = _blanked(_COMMENT_OR_STRING, _blanked(_DISABLED, source))
     keywords = list(re.finditer(r"\b__global__\b", code))
     found = []
     for keyword, following in zip(keywords, [*keywords[1:], None], strict=False):

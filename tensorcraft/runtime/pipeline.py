@@ -89,6 +89,7 @@ def compile_pipeline(source: str, sizes: Collection[str], architecture: str) -> 
         compiled = compile_kernels(source, list(lines), architecture, constants)
     except UndefinedName as error:
         advice = f"A launch comment may use {', '.join(sizes)}, SMS, `cdiv`, and constants declared outside the kernel."
+        advice += " Put two spaces before a `//` that begins a remark."
         first_line = next(iter(lines.values())).line
         raise KernelError(replace(error.findings[0], kind="launch", line=first_line, advice=advice)) from None
     steps = [(compiled.kernels[name], line) for name, line in lines.items()]

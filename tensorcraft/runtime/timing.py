@@ -54,6 +54,12 @@ def time_interleaved(
     raise Inconclusive(f"Another process is using the {backend.device}, so the timing was inconclusive.")
 
 
+def is_busy(backend: GpuBackend) -> bool:
+    """Whether another process is running kernels."""
+    with exclusive_use(backend):
+        return any(_time_round(backend, {}, first=0) is None for _ in range(_FEWEST_ROUNDS))
+
+
 def _enough(rounds: list[dict[str, float]]) -> bool:
     spent = sum(sum(seconds.values()) for seconds in rounds)
     return len(rounds) >= ROUNDS or (len(rounds) >= _FEWEST_ROUNDS and spent > _SECONDS_OF_ROUNDS)

@@ -9,7 +9,7 @@ from operator import or_
 import numpy as np
 
 from tensorcraft.findings import Finding
-from tensorcraft.sim import flow
+from tensorcraft.sim import flow, idioms
 from tensorcraft.sim.instructions import DECODERS, floats, gates, matrices, transfers
 from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, link, registers_in
 from tensorcraft.sim.merging import find_neighbours
@@ -86,13 +86,14 @@ class Program:
         garbage["pred"] = np.zeros(1, bool)
         self.registers = [garbage[kind].reshape(1, 1) for kind in linked.register_kinds]
         self.unset_registers = [slot for slot in range(len(self.registers)) if graph[0].live_in >> slot & 1]
+        x, y, z = (*linked.cluster, 1, 1, 1)[:3]
+        self.cluster = (x, y, z)
+        self.needs_clocks = self.cluster != (1, 1, 1) or idioms.signals_one_way(code)
+        idioms.mark_flags_as_atomic(code)
         self.blocks = [self._block(block) for block in graph]
         # The sanitizer tracks memory in cells as large as the kernel's smallest access allows.
         sizes = [TYPES[item.types[0]].itemsize for item in code if item.name in transfers.ACCESSES and item.types]
         self.cell_size = min([4, *sizes, *(1 for item in code if item.name == "wmma" and {"s8", "u8"} & {*item.types})])
-        x, y, z = (*linked.cluster, 1, 1, 1)[:3]
-        self.cluster = (x, y, z)
-        self.needs_clocks = self.cluster != (1, 1, 1) or any(map(_signals_one_way, code))
 
     def reaches(self, start: int, goal: int) -> bool:
         if start not in self._reachable:
@@ -166,14 +167,6 @@ def _beside(neighbours: frozenset[int], step: Step) -> Step:
         state.counters.neighbours = frozenset()
 
     return with_neighbours
-
-
-def _signals_one_way(instruction: Instruction) -> bool:
-    """Whether it orders some threads after others, in a way that counting barriers cannot follow."""
-    within_block = instruction.choice("cta") and (
-        instruction.name in ("membar", "fence") or instruction.choice("acquire", "release", "acq_rel")
-    )
-    return bool(within_block or instruction.name in ("mbarrier", "wgmma", "await") or instruction.choice("arrive"))
 
 
 def _written_under_guard(code: list[Instruction]) -> int:

@@ -4,6 +4,7 @@ A memory cell remembers the stamps of its last writer and of the two outermost o
 missing between any reader and a new writer, it is missing for one of those two.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,8 +18,9 @@ from tensorcraft.sim.values import Array
 # The low bits of a stamp say whether the access was atomic, and give its source line.
 _ATOMIC = 1 << LANE - 1
 _LINE = _ATOMIC - 1
-# Global memory also keeps an identity that outlasts the batch: block + 1, thread, and the same low bits.
-_BLOCK = LANE + 10
+# Global memory also keeps an identity that outlasts the batch: block + 1, its fences so far, thread, and low bits.
+_FENCES, _MOST_FENCES = LANE + 10, 255
+_BLOCK = _FENCES + 8
 _BLOCK_BITS = (1 << 63) - (1 << _BLOCK)
 _WRITER, _HIGHEST_READER, _LOWEST_READER = range(3)  # the last is stored with its sorting bits flipped
 _MAX_DEFERRED_LANES = 1 << 21
@@ -60,7 +62,7 @@ class RaceDetector:
     def __init__(self, cell_size: int, needs_clocks: bool) -> None:
         self._cell_size, self.needs_clocks = cell_size, needs_clocks
         self._histories: dict[Region, _History] = {}
-        self._fenced = np.empty(0, np.int64)
+        self._fences = Counter[int]()  # by block
 
     @property
     def clocks(self) -> ClockOrder:
@@ -86,8 +88,14 @@ class RaceDetector:
                     history.deferred, history.deferred_lanes, history.written = [], 0, (region.size, 0)
 
     def fence(self, lanes: Lanes) -> None:
-        """A block that issues a device-wide fence is trusted to have published its accesses."""
-        self._fenced = np.union1d(self._fenced, self._blocks[lanes.rows])
+        """A device-wide fence is trusted to publish what its block has done so far."""
+        for region, history in self._histories.items():
+            if history.is_global:
+                self._record_reads(history, (0, region.size))
+        by_block = self._identities.reshape(len(self._blocks), -1)
+        for row in np.flatnonzero(lanes.blocks):
+            self._fences[int(self._blocks[row])] += 1
+            by_block[row] += (self._fences[int(self._blocks[row])] < _MOST_FENCES) << _FENCES
 
     def read(self, access: Access, atomic: bool) -> Race | None:
         history = self._history(access.region)
@@ -166,8 +174,10 @@ class RaceDetector:
             others[_LOWEST_READER] ^= _BLOCK_BITS
             elsewhere = self._beyond_stamps(others, marks)
             racing = seen & elsewhere[row] & (others[row] & marks.tag & _ATOMIC == 0)
-            if self._fenced.size:
-                racing &= ~np.isin((others[row] >> _BLOCK) - 1, self._fenced)
+            if self._fences and racing.any():
+                blocks, which = np.unique(others[row, racing] >> _BLOCK, return_inverse=True)
+                since = np.array([self._fences[block - 1] for block in blocks.tolist()])[which]
+                racing[racing] = since <= others[row, racing] >> _FENCES & _MOST_FENCES
             for cell in np.flatnonzero(racing)[:1]:
                 other = int(others[row, cell])
                 yield Race(int(cell) // marks.per_lane, _identify(other), other & _LINE, row == _WRITER)

@@ -103,7 +103,8 @@ class Origins:
         cells = self._rows(access).take(access.index, axis=0)
         if (cells == UNSET).all():
             return None
-        origins = (cells ^ UNSET).reshape(len(cells), access.count, -1).max(axis=2)
+        # A word that is only partly garbage, such as a padded struct or the last pair of halves, counts as defined.
+        origins = (cells ^ UNSET).reshape(len(cells), access.count, -1).min(axis=2)
         if (unset := origins == UNSET).any():
             which, item = np.argwhere(unset)[0]
             offset = int(access.offsets[which] + item * access.item_size)

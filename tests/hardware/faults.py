@@ -176,6 +176,19 @@ FAULTS = {
         *("/**/", "if (t == 0) bar.init(64);"),
     ),
 }
+# Right, though each looks like one of the faults above. `out[64]` starts as a free lock.
+LOCK = "while (atomicCAS((int*)out + 64, 0, 1)) {} __threadfence();"
+UNLOCK = "__threadfence(); atomicExch((int*)out + 64, 0);"
+IDIOMS = {
+    "spin lock": f"if (t % 16 == 0) {{ {LOCK} out[0] += in[t]; {UNLOCK} }}",
+    "compare-and-swap loop": "int* p = (int*)out; int old = *p, seen;"
+    "do { seen = old; old = atomicCAS(p, seen, max(seen, t)); } while (old != seen);",
+    "volatile flag": "volatile float* flag = next; if (t == 0) *flag = 0; __syncthreads();"
+    "if (t == 32) { s[0] = in[0]; __threadfence_block(); *flag = 1; }"
+    "if (t == 0) { while (*flag == 0) {} __threadfence_block(); out[blockIdx.x] = s[0]; }",
+    "padded struct": "struct __align__(8) S { float v; char c; }; S* p = (S*)s; if (t >= 32) return;"
+    "p[t].v = in[t]; p[t].c = 1; __syncwarp(); ((S*)out)[32 * blockIdx.x + t] = p[31 - t];",
+}
 # On a GPU these never end, or are no fault at all, so compute-sanitizer is not asked.
 SIMULATOR_ONLY = (
     "endless loop",
