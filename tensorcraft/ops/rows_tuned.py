@@ -40,7 +40,7 @@ def choose_split(vectors: int, has_clusters: bool) -> Split:
         return Split(WARP, 1, cdiv(vectors, WARP)) if vectors <= WARP * MOST_VECTORS else Split(4 * WARP, 1, 3)
     cluster = 1
     if vectors > MOST_THREADS * MOST_VECTORS and has_clusters:
-        cluster, threads = MAX_CLUSTER, 256 if vectors <= MAX_CLUSTER * 256 * MOST_VECTORS else MOST_THREADS
+        cluster, threads = MAX_CLUSTER, 1 << (cdiv(vectors, MAX_CLUSTER * MOST_VECTORS) - 1).bit_length()
     threads = min(threads, MOST_THREADS)
     held = cdiv(vectors, threads * cluster)
     return Split(threads, cluster, held) if held <= MOST_VECTORS else Split(threads, cluster, VECTORS, True)
