@@ -1,5 +1,7 @@
 """What several test files share."""
 
+import csv
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -36,3 +38,20 @@ def command(module, *arguments, **options):
     return subprocess.run(
         [sys.executable, "-m", module, *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def nbgrader(folder, *arguments, succeeds=True):
+    environment = os.environ | {"JUPYTER_DATA_DIR": str(folder / ".data")}  # where a student's submissions are kept
+    result = command("nbgrader", *arguments, cwd=folder, env=environment)
+    assert (result.returncode == 0) is succeeds, result.stderr
+    return result
+
+
+def cell_of(notebook, grade_id):
+    return next(cell for cell in notebook.cells if cell.id == grade_id)
+
+
+def export(course):
+    nbgrader(course, "export")
+    with (course / "grades.csv").open(encoding="utf-8") as file:
+        return {row["student_id"]: row for row in csv.DictReader(file)}

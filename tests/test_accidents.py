@@ -6,8 +6,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from nbgrader.api import Gradebook
-from support import command
-from test_classroom import cell_of, export, nbgrader
+from support import cell_of, command, export, nbgrader
 
 from autograde import build, editions
 from autograde.catalog import EXERCISES

@@ -1,7 +1,5 @@
 """A class, through the real nbgrader commands."""
 
-import csv
-import os
 import shutil
 import stat
 
@@ -9,7 +7,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_output
 from nbgrader.api import Gradebook
-from support import CASES, HAS_GPU, command
+from support import CASES, HAS_GPU, cell_of, command, export, nbgrader
 
 from autograde import build, editions
 
@@ -17,22 +15,11 @@ CHAPTER = "05_gemm"
 NOTEBOOK = f"{CHAPTER}.ipynb"
 
 
-def nbgrader(folder, *arguments, succeeds=True):
-    environment = os.environ | {"JUPYTER_DATA_DIR": str(folder / ".data")}  # where a student's submissions are kept
-    result = command("nbgrader", *arguments, cwd=folder, env=environment)
-    assert (result.returncode == 0) is succeeds, result.stderr
-    return result
-
-
 def answer(notebook, *names):
     solved = {editions.role_of(cell): cell.source for cell in build.solved_edition(CHAPTER).cells}
     for cell in notebook.cells:
         if editions.role_of(cell)[0] and (not names or editions.role_of(cell)[1] in names):
             cell.source = solved[editions.role_of(cell)]
-
-
-def cell_of(notebook, grade_id):
-    return next(cell for cell in notebook.cells if cell.id == grade_id)
 
 
 def answer_partly(notebook):
@@ -53,12 +40,6 @@ def tamper(notebook):
 
 
 STUDENTS = {"full": answer, "partial": answer_partly, "empty": lambda notebook: None, "tampered": tamper}
-
-
-def export(course):
-    nbgrader(course, "export")
-    with (course / "grades.csv").open(encoding="utf-8") as file:
-        return {row["student_id"]: row for row in csv.DictReader(file)}
 
 
 @pytest.fixture(scope="module")

@@ -150,7 +150,7 @@ def test_a_statement_belongs_to_the_innermost_line_of_the_kernels_file(calls):
             caller, line = place, 5000 + depth if is_own else line
         text += "ret;\n"
         expected.append(line)
-    files = '.file 1 "/include/not_kernel.cu"\n.file 2 "/work/kernel.cu"'
+    files = '.file 1 "/include/not_kernel.cu"\n.file 2 "/course/kernel.cu"'
     assert [statement.line for statement in body(text, files).items] == expected
 
 
