@@ -26,7 +26,7 @@ from tensorcraft.sim.launch import Outcome, simulation_budget
 from tensorcraft.sim.memory import Buffer
 
 ANSWER, MODEL = "the answer", "the model answer"
-_CASE_BUDGET = 0.2  # of the simulator's default; a model answer needs under a twentieth of this
+_CASE_BUDGET = 0.2  # of the simulator's default; a model answer needs under a tenth of this
 _TOO_MUCH_WORK = (
     "This size needs far less. Either a loop's variable never reaches its bound, or threads repeat each other's work, "
     "as when a loop steps by the block's size and not the grid's."
