@@ -51,7 +51,7 @@ class _Check:
             self._report.findings += error.findings
             self._trials.append(Trial(self._exercise.cases[0], finished=False))
         except WorkerFault as error:
-            reason = f"The grader failed: {str(error).strip().splitlines()[-1][:200]}"
+            reason = f"The grader failed: {_last_line(error)}"
             self._unjudged = dict.fromkeys(self._exercise.points, reason)
         self._report.findings = (self._report.findings + list(self._distinct_faults()))[:MAX_FINDINGS]
         self._map_wrong_outputs()
@@ -127,7 +127,7 @@ class _Check:
             if self._exercise.timed and not self._faults and "speed" not in self._unjudged:
                 self._record_timing(self._attempt(trials.time_on_gpu, device, self._timed))
         except WorkerFault as error:
-            self._unjudged["speed"] = f"The GPU could not be used: {str(error).strip().splitlines()[-1][:200]}"
+            self._unjudged["speed"] = f"The GPU could not be used: {_last_line(error)}"
 
     def _record_timing(self, seconds: dict[str, float] | str | Trial) -> None:
         operator, sizes = self._exercise.operator, self._timed.sizes
@@ -145,9 +145,8 @@ class _Check:
         seen: list[tuple[str, frozenset[int | None]]] = []
         found = [(finding, trial.case) for trial in self._trials for finding in trial.findings]
         for finding, case in sorted(found, key=lambda pair: pair[0].kind in _VALUE_FAULTS):
-            key = (finding.kind, frozenset((finding.line, finding.other_line)))
-            if key not in seen and sum(kind == finding.kind for kind, _ in seen) < _MOST_OF_A_KIND:
-                seen.append(key)
+            if finding.identity not in seen and sum(kind == finding.kind for kind, _ in seen) < _MOST_OF_A_KIND:
+                seen.append(finding.identity)
                 yield replace(finding, message=f"With {case}: {finding.message}")
 
     def _map_wrong_outputs(self) -> None:
@@ -203,6 +202,10 @@ class _Check:
                 slow = report.speed.finding(kernel.registers, kernel.spilled)
                 self._mark(part, "failed" if slow else "passed", str(report.speed), report.speed.credit)
                 report.findings += [slow] if slow else []
+
+
+def _last_line(error: WorkerFault) -> str:
+    return str(error).strip().splitlines()[-1][:200]
 
 
 def _values_failed(trial: Trial) -> bool:

@@ -18,6 +18,11 @@ class Finding:
     advice: str = ""
     other_line: int | None = None
 
+    @property
+    def identity(self) -> tuple[str, frozenset[int | None]]:
+        """Findings of one kind on the same line, or the same pair of lines, are reported once."""
+        return self.kind, frozenset((self.line, self.other_line))
+
     def __str__(self) -> str:
         where = f"line {self.line}: " if self.line else ""
         return f"{where}{self.kind}: {self.message} {self.advice}".rstrip()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensorcraft.division import cdiv
 from tensorcraft.sim.values import Array
 
 
@@ -12,7 +13,7 @@ def as_matrix(values: Array) -> Array:
 
 def pooled(matrix: Array, most_cells: int) -> tuple[Array, tuple[int, int]]:
     """The largest value in each cell, and the rows and the columns that a cell covers."""
-    rows, columns = (-(-length // most_cells) for length in matrix.shape)
+    rows, columns = (cdiv(length, most_cells) for length in matrix.shape)
     for axis, step in ((1, columns), (0, rows)):
         matrix = np.maximum.reduceat(matrix, np.arange(0, matrix.shape[axis], step), axis=axis)
     return matrix, (rows, columns)

@@ -4,6 +4,7 @@ from autograde import budgets
 from autograde.budgets import Budget
 from autograde.exercise import Case, Exercise
 from autograde.prediction import Prediction
+from tensorcraft.division import cdiv
 from tensorcraft.ops.gemm import GEMM
 from tensorcraft.ops.operator import Arrays
 
@@ -19,7 +20,7 @@ def _partial_sums(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
         found[f"the sum over k < {k} only: the rest of K is missing"] = sums[k - 1]
         found[f"the sum over k ≥ {k} only: the start of K is missing or overwritten"] = sums[-1] - sums[k - 1]
     for step in (step for step in (4, 8, 16, 32) if step < len(terms)):
-        first, rounds = sums[step - 1], -(-len(terms) // step)
+        first, rounds = sums[step - 1], cdiv(len(terms), step)
         found[f"the first {step} terms, taken in every round: the later tiles never get multiplied"] = rounds * first
         last = sums[-1] - sums[(rounds - 1) * step - 1]
         found[f"a sum with the first tile of {step} twice and the last missing: one round behind"] = (

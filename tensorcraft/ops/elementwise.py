@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorcraft.division import cdiv
 from tensorcraft.ops.arrays import CPP_TYPES
 from tensorcraft.ops.frontend import apply, checked_number
-from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, cdiv
+from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator
 from tensorcraft.runtime.backend import Backend, Launch
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.library import library_kernel

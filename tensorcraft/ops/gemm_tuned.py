@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorcraft.division import cdiv, round_up
 from tensorcraft.ops.arrays import dense, is_dense
-from tensorcraft.ops.operator import cdiv, round_up
 from tensorcraft.runtime.backend import Backend, Launch
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.devices import Device

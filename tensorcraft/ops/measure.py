@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorcraft.ops.operator import Arrays, Operator, Sizes, cdiv
+from tensorcraft.division import cdiv
+from tensorcraft.ops.operator import Arrays, Operator, Sizes
 from tensorcraft.runtime.gpu import GpuBackend
 from tensorcraft.runtime.timing import time_interleaved
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
+from tensorcraft.division import round_up
 from tensorcraft.ops.arrays import MAX_EXTENT
 from tensorcraft.paths import KERNELS
 
@@ -106,11 +107,3 @@ class Operator:
 
         shapes = self.shapes(sizes)
         return {name: draw(shapes[name]) for name in self.inputs}
-
-
-def cdiv(size: int, divisor: int) -> int:
-    return -(-size // divisor)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return cdiv(size, multiple) * multiple

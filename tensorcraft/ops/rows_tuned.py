@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcraft.division import cdiv
 from tensorcraft.ops.arrays import CPP_TYPES, VECTOR_BYTES
-from tensorcraft.ops.operator import cdiv
 from tensorcraft.runtime.backend import Backend, Launch
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.library import library_kernel

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorcraft.division import cdiv
 from tensorcraft.ops.arrays import MAX_EXTENT, VECTOR_BYTES
 from tensorcraft.ops.frontend import apply
-from tensorcraft.ops.operator import Expected, Operator, cdiv
+from tensorcraft.ops.operator import Expected, Operator
 from tensorcraft.runtime.backend import Backend, Launch
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.library import library_kernel

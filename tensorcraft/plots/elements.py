@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from tensorcraft.division import cdiv
 from tensorcraft.plots.picture import PALE, Picture, counted, note, title
 from tensorcraft.plots.selection import by_array, nothing_touched
 from tensorcraft.pooling import as_matrix, pooled
@@ -53,7 +54,7 @@ def _touches(trace: Trace, accesses: Sequence[LoggedAccess], row_length: int | N
     unit = "word" if data is None and item_size == 4 else "element"
     stores = {access.is_store for access in accesses}
     verb = "read or written" if len(stores) > 1 else "written" if True in stores else "read"
-    return _Touches(name, unit, verb, (-(-size // columns), columns), elements, threads)
+    return _Touches(name, unit, verb, (cdiv(size, columns), columns), elements, threads)
 
 
 def footprint(trace: Trace, *arrays: str, row_length: int | None = None) -> Picture:

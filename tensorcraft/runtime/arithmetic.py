@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 
+from tensorcraft.division import cdiv
+
 MAX_CHARACTERS = 500
 _LARGEST = 2**128
 
@@ -23,7 +25,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Fraction | int]] = {
     ast.UAdd: operator.pos,
 }
 _FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {
-    "cdiv": lambda a, b: -(-a // b),
+    "cdiv": cdiv,
     "min": min,
     "max": max,
 }

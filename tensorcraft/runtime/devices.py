@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
 
+from tensorcraft.division import round_up
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.sim.lanes import WARP, Dim3, Geometry
@@ -56,7 +57,7 @@ Extents = int | Sequence[int]
 
 def warps_by_registers(registers: int) -> int:
     """The warps that an SM has registers for. A warp gets them in units of 8 a thread, all from one quarter of it."""
-    return 4 * (_REGISTERS_PER_QUARTER_SM // (WARP * max(8, -(-registers // 8) * 8)))
+    return 4 * (_REGISTERS_PER_QUARTER_SM // (WARP * max(8, round_up(registers, 8))))
 
 
 def checked_geometry(

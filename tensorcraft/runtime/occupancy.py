@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tensorcraft.division import cdiv, round_up
 from tensorcraft.runtime.compiler import CompiledKernel
 from tensorcraft.runtime.devices import warps_by_registers
 from tensorcraft.sim.lanes import WARP, Geometry
@@ -20,7 +21,7 @@ class Gpu:
     def shared_taken(self, asked: int) -> int:
         """From Ampere on, CUDA keeps 1 KiB of each block's shared memory for itself."""
         reserved, unit = (1024, 128) if self.capability >= 80 else (0, 256)
-        return -(-(asked + reserved) // unit) * unit
+        return round_up(asked + reserved, unit)
 
 
 GPUS = {
@@ -92,7 +93,7 @@ class Occupancy:
 
     @property
     def _block_warps(self) -> int:
-        return -(-self.threads // WARP)
+        return cdiv(self.threads, WARP)
 
     def __str__(self) -> str:
         limits = " and ".join(self.limits)

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tensorcraft.division import round_up
 from tensorcraft.sim.values import Array
 
 WARP = 32
@@ -35,7 +36,7 @@ class Geometry:
     @property
     def width(self) -> int:
         """Lanes to a block: its threads, rounded up to whole warps."""
-        return -(-self.threads // WARP) * WARP
+        return round_up(self.threads, WARP)
 
     def cluster_around(self, block: int) -> Array:
         """The blocks of a block's cluster, by rank."""

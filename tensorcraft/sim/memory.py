@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tensorcraft.division import round_up
 from tensorcraft.sim.lanes import Geometry, Lanes
 from tensorcraft.sim.ptx import Variable
 from tensorcraft.sim.values import UNSIGNED, Array, Unsupported
@@ -49,7 +50,7 @@ class Region:
     @property
     def stride(self) -> int:
         """Bytes from one copy to the next."""
-        return -(-self.size // _WIDEST_ACCESS) * _WIDEST_ACCESS
+        return round_up(self.size, _WIDEST_ACCESS)
 
     def claims(self, addresses: Array) -> Array:
         """Which addresses lie in this region's window, in bounds or not."""
@@ -187,7 +188,7 @@ class AddressSpace:
         end = _RESERVED_SHARED
         for number, aliases in enumerate(groups, start=1):
             alignment = max(variable.alignment for variable in aliases)
-            start = -(-end // alignment) * alignment
+            start = round_up(end, alignment)
             size = geometry.shared if aliases[0].size is None else aliases[0].size
             end = start + size
             window = number * _SHARED_WINDOW

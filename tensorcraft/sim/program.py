@@ -11,6 +11,7 @@ import numpy as np
 from tensorcraft.findings import Finding
 from tensorcraft.sim import flow, idioms
 from tensorcraft.sim.instructions import DECODERS, floats, gates, matrices, transfers
+from tensorcraft.sim.instructions.integers import refusal
 from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, link, registers_in
 from tensorcraft.sim.merging import find_neighbours
 from tensorcraft.sim.ptx import parse
@@ -116,10 +117,12 @@ class Program:
             and instruction.opcode.split(".")[:2] != ["ld", "shared"]
         ]
         gated = block.body and block.body[0].name in COLLECTIVES | WARP_WIDE
-        self._neighbours = find_neighbours(block.body)
+        neighbours = find_neighbours(block.body)
         return Block(
             gate=gates.gate(block.body[0], self._operands) if gated else None,
-            stretches=[self._stretch(code[start:end], block) for start, end in pairwise([*starts, len(code)])],
+            stretches=[
+                self._stretch(code[start:end], block, neighbours) for start, end in pairwise([*starts, len(code)])
+            ],
             exit=self._exit(block.terminator, block) if block.terminator else None,
             following=block.following.rank if block.following else None,
             accesses=frozenset(
@@ -128,15 +131,17 @@ class Program:
             weight=4 + sum(_WEIGHTS.get(instruction.name, 1) for instruction in code),
         )
 
-    def _stretch(self, code: list[Instruction], block: flow.BasicBlock) -> Stretch:
+    def _stretch(
+        self, code: list[Instruction], block: flow.BasicBlock, neighbours: dict[int, frozenset[int]]
+    ) -> Stretch:
         lines, flops = Counter[int](), Counter[int]()
         for instruction in code:
             lines[instruction.line] += 1
             flops[instruction.line] += floats.flops(instruction) + matrices.flops(instruction)
         steps = [_decode(instruction, self._operands) for instruction in code if instruction is not block.terminator]
         for place, instruction in enumerate(code):
-            if neighbours := self._neighbours.get(id(instruction)):
-                steps[place] = _beside(neighbours, steps[place])
+            if beside := neighbours.get(id(instruction)):
+                steps[place] = _beside(beside, steps[place])
         return Stretch(steps, [(line, count, flops[line]) for line, count in lines.items()])
 
     def _exit(self, terminator: Instruction, block: flow.BasicBlock) -> Exit:
@@ -176,7 +181,7 @@ def _written_under_guard(code: list[Instruction]) -> int:
 def _decode(instruction: Instruction, operands: Operands) -> Step:
     try:
         if instruction.name not in DECODERS:
-            raise Unsupported(f"the instruction `{instruction.opcode}`")
+            raise refusal(instruction)
         step = DECODERS[instruction.name](instruction, operands)
     except Unsupported as error:
         # It is a finding only if some thread gets there.

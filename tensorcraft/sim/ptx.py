@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tensorcraft.division import round_up
 from tensorcraft.sim.values import TYPES, Unsupported, integer, literal_bytes
 
 SOURCE_NAME = "kernel.cu"
@@ -202,7 +203,7 @@ def _variable(text: str) -> Variable:
     size = row = width * TYPES[kind].itemsize * math.prod(lengths)
     is_open = len(lengths) < extents.count("[")
     if is_open and row:
-        size = -(-len(constants) // row) * row
+        size = round_up(len(constants), row)
     has_short_rows = initial.count("{") > 1 and len(constants) != size
     if has_short_rows or len(constants) > size:
         raise Unsupported(f"the initialiser of `{name}`, which does not match its shape")

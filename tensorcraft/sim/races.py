@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorcraft.division import cdiv
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.memory import Access, Region
 from tensorcraft.sim.order import LANE, BarrierOrder, ClockOrder
@@ -48,7 +49,7 @@ class _Marks:
 class _History:
     def __init__(self, region: Region, cell_size: int) -> None:
         self.is_global = region.space == "global"
-        self.stamps = np.zeros((3, -(-region.data.size // cell_size)), np.int64)
+        self.stamps = np.zeros((3, cdiv(region.data.size, cell_size)), np.int64)
         self.identities = np.zeros((3, self.stamps.shape[1] * self.is_global), np.int64)
         self.written = (region.size, 0)
         # Most reads meet a barrier before any write comes near them, and need never be recorded.

@@ -63,8 +63,7 @@ class State:
             self.counters.start_batch(len(blocks))
 
     def report(self, finding: Finding) -> None:
-        """Keep the first finding of a kind on a line, or on a pair of lines."""
-        self.findings.setdefault((finding.kind, frozenset((finding.line, finding.other_line))), finding)
+        self.findings.setdefault(finding.identity, finding)
 
     def halt(self, finding: Finding) -> Halt:
         self.report(finding)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access, transfer
+from tensorcraft.sim.instructions.integers import refusal
 from tensorcraft.sim.instructions.mbarriers import barriers_at
 from tensorcraft.sim.instructions.transfers import address_reader
 from tensorcraft.sim.lanes import Crew
@@ -13,7 +14,7 @@ from tensorcraft.sim.link import Group, Instruction, Operand, Register, Word, it
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, Access
 from tensorcraft.sim.state import Halt, Operands, State, Step
 from tensorcraft.sim.tensor_maps import CHUNK, DESCRIPTOR, MAGIC, swizzled
-from tensorcraft.sim.values import Array, Unsupported, integer
+from tensorcraft.sim.values import Array, integer
 
 _TILE_ALIGNMENT = 128
 _COST_OF_A_CHUNK = 600
@@ -148,7 +149,7 @@ def _bulk_copy(instruction: Instruction, operands: Operands) -> Step:
     spaces = [word.partition("::")[0] for word in instruction.modifiers if word.startswith(("shared", "global"))]
     is_tiled, line = "tensor" in instruction.modifiers, instruction.line
     if spaces not in (["shared", "global"], ["global", "shared"]) or "im2col" in instruction.opcode:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+        raise refusal(instruction)
     loads = spaces[0] == "shared"
     shared_place, global_place = instruction.operands[:2] if loads else instruction.operands[1::-1]
     rest = instruction.operands[2 if is_tiled else 3 :]
@@ -205,7 +206,7 @@ def _store(state: State, lane: int, in_shared: Array, in_global: Array, line: in
 def _decode(instruction: Instruction, operands: Operands) -> Step:
     is_bulk = "bulk" in instruction.modifiers
     if instruction.modifiers[0] != "async":
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+        raise refusal(instruction)
     if "prefetch" in instruction.modifiers:
         return lambda state: None
     if instruction.choice("commit_group", "wait_group", "wait_all"):

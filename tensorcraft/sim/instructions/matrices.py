@@ -8,12 +8,13 @@ import numpy as np
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access
 from tensorcraft.sim.fragments import layout
+from tensorcraft.sim.instructions.integers import refusal
 from tensorcraft.sim.instructions.transfers import address_reader
 from tensorcraft.sim.lanes import WARP, WARPGROUP
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.matrix import ELEMENTS, Fragment, Registers, from_lanes, multiply_add, to_lanes
 from tensorcraft.sim.state import Operands, State, Step
-from tensorcraft.sim.values import UNSIGNED, Array, Unsupported
+from tensorcraft.sim.values import UNSIGNED, Array
 
 _SHAPE = re.compile(r"\.m(\d+)n(\d+)k(\d+)")
 _NOT_MODELLED = {"sp", "sp::ordered_metadata", "s4", "u4", "b1", "b8", "block_scale"}
@@ -23,7 +24,7 @@ def shape_and_kinds(instruction: Instruction) -> tuple[tuple[int, ...], list[str
     shape, kinds = _SHAPE.search(instruction.opcode), [word for word in instruction.modifiers if word in ELEMENTS]
     has_own_layout = ".m8n8k4." in instruction.opcode and (instruction.name == "wmma" or "f16" in kinds)
     if shape is None or has_own_layout or _NOT_MODELLED & {*instruction.modifiers}:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+        raise refusal(instruction)
     return tuple(map(int, shape.groups())), kinds
 
 
@@ -108,7 +109,7 @@ def _squares(count: int, transposed: bool) -> tuple[Array, Array]:
 
 def _move_squares(instruction: Instruction, operands: Operands) -> Step:
     if "m8n8" not in instruction.modifiers:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+        raise refusal(instruction)
     loads, line = instruction.name == "ldmatrix", instruction.line
     group, place = instruction.operands if loads else instruction.operands[::-1]
     registers, read_address = Registers(group, operands), address_reader(place, operands, line)

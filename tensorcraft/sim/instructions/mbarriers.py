@@ -6,13 +6,14 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access, transfer
+from tensorcraft.sim.instructions.integers import refusal
 from tensorcraft.sim.instructions.transfers import address_reader
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.order import AGENTS
 from tensorcraft.sim.pending import PhasedBarrier
 from tensorcraft.sim.state import Halt, Operands, State, Step
-from tensorcraft.sim.values import Array, Unsupported, uniform
+from tensorcraft.sim.values import Array, uniform
 
 
 def _places(state: State, lanes: Lanes, addresses: Array, line: int) -> Iterator[tuple[tuple[int, int], Array]]:
@@ -127,7 +128,7 @@ def _decode(instruction: Instruction, operands: Operands) -> Step:
         return _wait(instruction, operands)
     if operation == "inval":
         return lambda state: None
-    raise Unsupported(f"the instruction `{instruction.opcode}`")
+    raise refusal(instruction)
 
 
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {"mbarrier": _decode}

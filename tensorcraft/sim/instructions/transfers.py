@@ -7,12 +7,12 @@ import numpy as np
 
 from tensorcraft.sim import access
 from tensorcraft.sim.instructions import signals
-from tensorcraft.sim.instructions.integers import REDUCTIONS, Function
+from tensorcraft.sim.instructions.integers import REDUCTIONS, Function, refusal
 from tensorcraft.sim.link import Address, Instruction, Operand, Register, items, registers_in
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT
 from tensorcraft.sim.ptx import Variable
 from tensorcraft.sim.state import Operands, Reader, State, Step
-from tensorcraft.sim.values import FLOATS, TYPES, UNSIGNED, Array, Unsupported
+from tensorcraft.sim.values import FLOATS, TYPES, UNSIGNED, Array
 
 ACCESSES = ("ld", "ldu", "st", "atom", "red")
 _ORDERED = ("relaxed", "acquire", "release")
@@ -33,7 +33,7 @@ def address_reader(operand: Operand, operands: Operands, line: int) -> Reader:
 
 def _item_kind(instruction: Instruction) -> str:
     if not instruction.types or "async" in instruction.modifiers:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+        raise refusal(instruction)
     return instruction.types[0]
 
 
@@ -113,7 +113,7 @@ def _atomic(instruction: Instruction, operands: Operands) -> Step:
     kind, line = _item_kind(instruction), instruction.line
     operation = instruction.choice(*_ATOMICS)
     if operation is None:
-        raise Unsupported(f"the instruction `{instruction.opcode}`")
+        raise refusal(instruction)
     if vector := instruction.choice("v2", "v4", "v8"):
         return _atomic_by_element(instruction, operands, vector)
     release = _fence(instruction, operands)
