@@ -2,6 +2,9 @@
 
 import base64
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from html import escape
 from pathlib import Path
 
@@ -10,9 +13,10 @@ import jupytext
 import nbformat
 from nbformat import NotebookNode
 
-from autograde import editions, exercise, prediction
-from autograde.catalog import EXERCISES, PREDICTIONS
+from autograde import catalog, editions, exercise, prediction
+from autograde.catalog import PUBLIC, Catalog
 from autograde.report import CORRECTNESS, shown
+from autograde.rules import DEFAULT_RULES, Rules
 from tensorcraft.paths import COURSE, SOLUTIONS
 
 _PLACEHOLDER = re.compile(r"(%%exercise|%%predict|%check) (\S+)")
@@ -23,49 +27,74 @@ _KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "pytho
 PAGES = ("contents", "glossary")  # notebooks that are no chapters, and so no assignments
 
 
-def chapters() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SOLUTIONS.glob("[0-9][0-9]_*.md"))}
+def chapters(folder: Path = SOLUTIONS) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("[0-9][0-9]_*.md"))}
 
 
-def solved_edition(name: str) -> NotebookNode:
+@dataclass(frozen=True)
+class Edition:
+    """The chapters that a class can choose from, and their questions."""
+
+    chapters: Mapping[str, Path] = field(default_factory=chapters)
+    catalog: Catalog = PUBLIC
+
+    @classmethod
+    def with_folder(cls, own: Path) -> "Edition":
+        """An instructor's chapter takes the place of the course's by the same name."""
+        modules = sorted(path for path in own.glob("*.py") if not path.name.startswith("."))
+        return cls(dict(sorted((chapters() | chapters(own)).items())), catalog.with_modules(modules))
+
+
+def solved_edition(name: str, edition: Edition | None = None) -> NotebookNode:
     """Of a chapter, or of one of the `PAGES`."""
-    notebook = jupytext.read(SOLUTIONS / f"{name}.md", fmt="md:myst")
+    edition = edition or Edition()
+    path, exercises = edition.chapters.get(name, SOLUTIONS / f"{name}.md"), edition.catalog.exercises
+    notebook = jupytext.reads(path.read_text(encoding="utf-8-sig"), fmt="md:myst")
     notebook.metadata = nbformat.from_dict({"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}})
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         if question := cell.metadata.pop("written", None):
             editions.tag(cell, "written", question, editions.WRITTEN_POINTS)
         elif cell.cell_type == "markdown":
-            cell.source = _MARKS.sub(lambda match: _describe_marks(EXERCISES[match[1]]), cell.source)
-            cell.source = _FIGURE.sub(_embed_figure, cell.source)
+            cell.source = _MARKS.sub(lambda match: describe_marks(catalog.find(exercises, match[1])), cell.source)
+            cell.source = _FIGURE.sub(partial(_embed_figure, path.parent), cell.source)
             cell.source = re.sub("<!-- chapters -->", lambda _: _table_of_chapters(), cell.source)
         elif placeholder := _PLACEHOLDER.fullmatch(cell.source.strip()):
-            _fill_in(cell, *placeholder.groups())
+            _fill_in(cell, edition.catalog, *placeholder.groups())
+    roles = {editions.role_of(cell) for cell in notebook.cells}
+    for role, question in roles:
+        if role in ("exercise", "marks") and not {("exercise", question), ("marks", question)} <= roles:
+            raise ValueError(f"{path} needs both a cell `%%exercise {question}` and a cell `%check {question}`.")
     nbformat.validate(notebook)
     return notebook
 
 
-def _fill_in(cell: NotebookNode, magic: str, name: str) -> None:
+def _fill_in(cell: NotebookNode, declared: Catalog, magic: str, name: str) -> None:
     if magic == "%check":
         editions.tag(cell, "marks", name, exercise.POINTS)
     elif magic == "%%exercise":
-        cell.source = f"{magic} {name}\n{EXERCISES[name].model_answer.rstrip()}"
+        cell.source = f"{magic} {name}\n{catalog.find(declared.exercises, name).model_answer.rstrip()}"
         editions.tag(cell, "exercise", name)
     else:
-        cell.source = f"{magic} {name}\n# BEGIN SOLUTION, on the next line\n{PREDICTIONS[name].answer}\n# END SOLUTION"
+        answer = catalog.find(declared.predictions, name).answer
+        cell.source = f"{magic} {name}\n# BEGIN SOLUTION, on the next line\n{answer}\n# END SOLUTION"
         editions.tag(cell, "prediction", name, prediction.POINTS)
 
 
-def _describe_marks(declared: exercise.Exercise) -> str:
-    points = declared.points
+def describe_marks(declared: exercise.Exercise, rules: Rules = DEFAULT_RULES) -> str:
+    points = rules.points(declared)
     worth = sum(points[part] for part in CORRECTNESS)
     correctness = f"{shown(worth)} points for a correct kernel." if worth else "The kernel must stay correct."
     sentences = [f"**Marks.** {correctness}"]
-    if declared.budgets:
+    if "technique" in points:
         limits = "; ".join(f"{budget.bound} {budget.name}" for budget in declared.budgets)
         sentences.append(f"{shown(points['technique'])} for technique: {limits}.")
-    if declared.timed:
+    if declared.timed and "speed" in points:
         sentences.append(f"{shown(points['speed'])} for speed, timed with {exercise.Case('ordinary', declared.timed)}.")
+        if fraction := rules.fractions.get(declared.id):
+            sentences.append(f"In this class the bar is {fraction:g} of {declared.peer_name}.")
+        elif rules.bar != DEFAULT_RULES.bar:
+            sentences.append(f"In this class the bar is {rules.bar:g} of the model answer's speed.")
     return " ".join(sentences)
 
 
@@ -80,9 +109,10 @@ def _table_of_chapters() -> str:
     return "\n".join(rows)
 
 
-def _embed_figure(link: re.Match[str]) -> str:
+def _embed_figure(folder: Path, link: re.Match[str]) -> str:
     """A notebook carries its diagrams, so that it can travel alone. JupyterLab shows no SVG attachments."""
-    image = base64.b64encode((SOLUTIONS / link[2]).read_text(encoding="utf-8").encode()).decode()
+    path = folder / link[2] if (folder / link[2]).exists() else SOLUTIONS / link[2]  # a copied chapter keeps its own
+    image = base64.b64encode(path.read_text(encoding="utf-8").encode()).decode()
     return f'<img alt="{escape(link[1])}" src="data:image/svg+xml;base64,{image}">'
 
 

@@ -2,40 +2,52 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from autograde import trials
 from autograde.exercise import Case, Exercise
 from autograde.report import CORRECTNESS, Part, Report, Status
+from autograde.rules import DEFAULT_RULES, Rules
 from autograde.speed import Speed
-from autograde.trials import Trial
+from autograde.trials import Task, Trial
 from tensorcraft import display
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.ops.measure import COPY
 from tensorcraft.runtime.devices import SIMULATOR, Device
 from tensorcraft.runtime.pipeline import Pipeline, compile_pipeline
 from tensorcraft.runtime.selection import Choice, choose
-from tensorcraft.runtime.worker import WorkerFault, shared_worker
+from tensorcraft.runtime.worker import Worker, WorkerFault, shared_worker
 
 MAX_FINDINGS = 6
 _MOST_OF_A_KIND = 2
 _VALUE_FAULTS = {"wrong_value", "unwritten"}
-_MAX_PRINTED_LINES = 40
+_LONGEST_PRINTED_LINE = 500
 
 
-def check(exercise: Exercise, source: str, seed: int = 0) -> Report:
-    return _Check(exercise, source, seed).run()
+def check(
+    exercise: Exercise,
+    source: str,
+    seed: int = 0,
+    rules: Rules = DEFAULT_RULES,
+    worker: Worker | None = None,
+    known: dict[str, Any] | None = None,
+) -> Report:
+    """`known` holds the results of an earlier check with the same arguments, and gains this one's."""
+    return _Check(exercise, source, seed, rules, worker or shared_worker(), {} if known is None else known).run()
 
 
 def count(exercise: Exercise, source: str) -> Trial:
     """What a correct answer does, counted as its technique is."""
-    return _Check(exercise, source, seed=0).count()
+    return _Check(exercise, source, 0, DEFAULT_RULES, shared_worker(), {}).count()
 
 
 class _Check:
-    def __init__(self, exercise: Exercise, source: str, seed: int) -> None:
-        self._exercise, self._source, self._seed = exercise, source, seed
-        self._worker = shared_worker()
+    def __init__(
+        self, exercise: Exercise, source: str, seed: int, rules: Rules, worker: Worker, known: dict[str, Any]
+    ) -> None:
+        self._exercise, self._source, self._seed, self._rules = exercise, source, seed, rules
+        self._worker, self._known, self._points = worker, known, rules.points(exercise)
         self._choice = self._worker.call(choose)  # there, so that this process never takes hold of the GPU
         if lacking := [feature for feature in exercise.wants.needs if not self._choice.device.has(feature)]:
             self._choice = Choice(
@@ -43,7 +55,6 @@ class _Check:
             )
         self._report = Report(exercise.id, source, self._choice.device)
         self._timed = Case("ordinary", exercise.timed or exercise.cases[0].sizes)
-        self._pipelines: dict[str, Pipeline] = {}
         self._trials: list[Trial] = []  # those that could judge
         self._unjudged: dict[str, str] = {}  # parts, each with the reason
 
@@ -51,7 +62,7 @@ class _Check:
         try:
             self._report.warnings = self._pipeline(SIMULATOR).warnings
             self._simulate()
-            if self._exercise.budgets and not self._faults and not self._unjudged:
+            if "technique" in self._points and not self._faults and not self._unjudged:
                 self._count_technique()
             # What the simulator has failed stays off the GPU, where a race could pass or fail by luck.
             if self._choice.device.backend == "gpu" and not self._faults:
@@ -61,7 +72,8 @@ class _Check:
             self._trials.append(Trial(self._exercise.cases[0], finished=False))
         except WorkerFault as error:
             reason = f"The grader failed: {_last_line(error)}"
-            self._unjudged = dict.fromkeys(self._exercise.points, reason)
+            self._unjudged = dict.fromkeys(self._points, reason)
+            self._report.may_settle = True
         self._report.findings = (self._report.findings + list(self._distinct_faults()))[:MAX_FINDINGS]
         self._map_wrong_outputs()
         self._mark_correctness()
@@ -77,16 +89,39 @@ class _Check:
     def _faults(self) -> list[Finding]:
         return [finding for trial in self._trials for finding in trial.findings]
 
-    def _pipeline(self, device: Device) -> Pipeline:
-        if (architecture := device.architecture) not in self._pipelines:
-            sizes = self._exercise.operator.offered
-            self._pipelines[architecture] = self._worker.compile(compile_pipeline, self._source, sizes, architecture)
-        return self._pipelines[architecture]
+    def _once(self, key: str, work: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            try:
+                self._known[key] = work()
+            except KernelError as error:
+                self._known[key] = error
+        if isinstance(result := self._known[key], KernelError):
+            raise KernelError(result.findings)
+        return result
 
-    def _attempt(self, function: Callable[..., Any], device: Device, case: Case) -> Any:
-        pipeline = self._pipeline(device)
+    def _pipeline(self, device: Device) -> Pipeline:
+        limits, sizes = self._rules.limits, self._exercise.operator.offered
+        if len(self._source) > limits.source_characters:
+            raise KernelError(
+                Finding("refused", None, f"The source is longer than {limits.source_characters:,} characters.")
+            )
+        compile_ = partial(self._worker.compile, seconds=limits.compile_seconds, gigabytes=limits.memory_gigabytes)
+        return self._once(
+            device.architecture, partial(compile_, compile_pipeline, self._source, sizes, device.architecture)
+        )
+
+    def _attempt(self, function: Callable[[Task], Any], device: Device, case: Case) -> Any:
+        seed = self._rules.secret_seed(self._exercise) if case.is_secret else self._seed
+        task = Task(self._exercise, self._pipeline(device), case, seed, self._rules.limits)
+        key = f"{function.__name__} {device} {case} {case.group} {case.values}"
         try:
-            return self._worker.call(function, self._exercise.id, pipeline, case, self._seed)
+            if device.backend == "sim":
+                gigabytes = self._rules.limits.memory_gigabytes
+                return self._once(key, partial(self._worker.simulate, function, task, gigabytes=gigabytes))
+            result = self._known.get(key) or self._worker.call(function, task)
+            if isinstance(result, Trial) and not result.findings:  # a time, or a fault on a GPU, is never reused
+                self._known[key] = result
+            return result
         except KernelError as error:
             # The GPU's deadline is in seconds, which another program can use up.
             if (
@@ -98,15 +133,22 @@ class _Check:
             return Trial(case, error.findings, finished=False)
 
     def _simulate(self) -> None:
-        for case in (case for case in self._exercise.cases if not case.gpu_only):
+        cases = [case for case in self._exercise.cases if not case.gpu_only]
+        for case in cases + [self._secret(case) for case in cases if self._rules.secret]:
+            if case.is_secret and self._faults:
+                return
             trial: Trial = self._attempt(trials.simulate_case, SIMULATOR, case)
-            if not self._report.printed:
-                self._report.printed = "".join(trial.printed.splitlines(keepends=True)[:_MAX_PRINTED_LINES])
-            if self._set_aside_if_unsupported(trial, *self._exercise.points):
+            if not self._report.printed and not case.is_secret:
+                lines = trial.printed.splitlines()[: int(self._rules.limits.printed_lines)]
+                self._report.printed = "".join(f"{line[:_LONGEST_PRINTED_LINE]}\n" for line in lines)
+            if self._set_aside_if_unsupported(trial, *self._points):
                 return
             self._trials.append(trial)
             if _values_failed(trial) and (case.group == "ordinary" or any(f.kind == "timeout" for f in trial.findings)):
                 return
+
+    def _secret(self, case: Case) -> Case:
+        return replace(case, is_secret=bool(self._rules.secret))
 
     def _set_aside_if_unsupported(self, trial: Trial, *parts: str) -> bool:
         unsupported = [finding for finding in trial.findings if finding.kind == "unsupported"]
@@ -131,27 +173,38 @@ class _Check:
         device = self._choice.device
         try:
             for case in self._exercise.cases:
-                self._trials.append(self._attempt(trials.run_case_on_gpu, device, case))
+                self._trials.append(self._attempt(trials.run_case_on_gpu, device, self._secret(case)))
                 if not self._trials[-1].finished:
                     return
             self._unjudged.pop("ordinary", None)
             self._unjudged.pop("edges", None)
-            if self._exercise.timed and not self._faults and "speed" not in self._unjudged:
-                self._record_timing(self._attempt(trials.time_on_gpu, device, self._timed))
+            if "speed" in self._points and not self._faults and "speed" not in self._unjudged:
+                self._record_timing(self._attempt(trials.time_on_gpu, device, self._secret(self._timed)))
         except WorkerFault as error:
-            self._unjudged["speed"] = f"The GPU could not be used: {_last_line(error)}"
+            # The large cases are owed too, so some part must wait for them.
+            part = "speed" if "speed" in self._points else "edges"
+            self._unjudged[part] = f"The GPU could not be used: {_last_line(error)}"
+            self._report.may_settle = True
 
     def _record_timing(self, seconds: dict[str, float] | str | Trial) -> None:
-        operator, sizes = self._exercise.operator, self._timed.sizes
         if isinstance(seconds, Trial):
             self._trials.append(seconds)
         elif isinstance(seconds, str):
             self._unjudged["speed"] = seconds
+            self._report.may_settle = True
         else:
-            peer = next((peer.name for peer in self._exercise.peers), COPY)
-            times = seconds[trials.ANSWER], seconds[trials.MODEL], peer, seconds[peer], seconds[COPY]
-            work = operator.flops(operator.all_sizes(sizes)), operator.bytes(sizes, self._exercise.wants.dtype)
-            self._report.speed = Speed(*times, *work, operator.is_compute_bound)
+            self._record_speed(seconds)
+
+    def _record_speed(self, seconds: dict[str, float]) -> None:
+        exercise, operator, sizes = self._exercise, self._exercise.operator, self._timed.sizes
+        peer, model = exercise.peer_name, seconds.get(trials.MODEL)
+        if bar := self._rules.fractions.get(exercise.id) or (model and self._rules.bar * seconds[peer] / model):
+            times = seconds[trials.ANSWER], model, peer, seconds[peer], seconds[COPY]
+            work = operator.flops(operator.all_sizes(sizes)), operator.bytes(sizes, exercise.wants.dtype)
+            self._report.speed = Speed(*times, *work, operator.is_compute_bound, bar)
+        else:
+            reached = f"The kernel reaches {seconds[peer] / seconds[trials.ANSWER]:.3f} of {peer}."
+            self._unjudged["speed"] = f"{reached} The bar is set by the model answer, which only your instructor has."
 
     def _distinct_faults(self) -> Iterator[Finding]:
         """Causes before their symptoms, and each once."""
@@ -165,11 +218,11 @@ class _Check:
     def _map_wrong_outputs(self) -> None:
         """A fault in the values is reported from the first trial that has it, so that trial's maps go with it."""
         for kind in (finding.kind for finding in self._report.findings if finding.kind in _VALUE_FAULTS):
-            for trial in [trial for trial in self._trials if any(f.kind == kind for f in trial.findings)][:1]:
-                self._report.maps |= {f"{name}, with {trial.case}": found for name, found in trial.maps.items()}
+            trial = next(trial for trial in self._trials if any(f.kind == kind for f in trial.findings))
+            self._report.maps |= {f"{name}, with {trial.case}": found for name, found in trial.maps.items()}
 
     def _mark(self, part: str, status: Status, detail: str = "", credit: float | None = None) -> None:
-        worth = self._exercise.points[part]
+        worth = self._points[part]
         credit = float(status == "passed") if credit is None else credit
         self._report.parts[part] = Part(status, credit * worth, worth, detail)
 
@@ -203,7 +256,7 @@ class _Check:
 
     def _mark_technique_and_speed(self) -> None:
         report = self._report
-        for part in (part for part in self._exercise.points if part not in CORRECTNESS):
+        for part in (part for part in self._points if part not in CORRECTNESS):
             if report.correct is False:
                 self._mark(part, "forfeited", "Counts once the kernel is correct.")
             elif part in self._unjudged:

@@ -3,29 +3,49 @@
 import json
 import sys
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
+if TYPE_CHECKING:
+    from autograde.class_file import ClassFile
+
 _EXIT_CODES = {True: 0, False: 1, None: 3}
+_class_option = click.option(
+    "--class",
+    "class_path",
+    type=click.Path(exists=True, path_type=Path),
+    help="Follow this class's class.toml: the file, or its folder.",
+)
+
+
+def _class_file(path: Path) -> "ClassFile":
+    from autograde import class_file
+
+    try:
+        return class_file.read(path)
+    except class_file.BadClassFile as error:
+        raise click.UsageError(str(error)) from None
 
 
 @click.group()
 def main() -> None:
-    """Grade TensorCraft's exercises."""
+    """Grade TensorCraft's exercises, and run a class."""
 
 
 @main.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
-def list_exercises(as_json: bool) -> None:
+@_class_option
+def list_exercises(as_json: bool, class_path: Path | None) -> None:
     """List the exercises."""
     from autograde.catalog import EXERCISES
 
+    exercises = _class_file(class_path).exercises if class_path else EXERCISES
     if as_json:
-        click.echo(json.dumps([{"id": name, "chapter": exercise.chapter} for name, exercise in EXERCISES.items()]))
+        click.echo(json.dumps([{"id": name, "chapter": exercise.chapter} for name, exercise in exercises.items()]))
         return
-    for name, exercise in EXERCISES.items():
-        click.echo(f"{exercise.chapter:18}{name}")
+    for name, exercise in exercises.items():
+        click.echo(f"{exercise.chapter:17} {name}")
 
 
 @main.command()
@@ -33,7 +53,8 @@ def list_exercises(as_json: bool) -> None:
 @click.argument("file", type=click.File("rb"))
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of the test inputs.", show_default=True)
-def check(exercise: str, file: BinaryIO, as_json: bool, seed: int) -> None:
+@_class_option
+def check(exercise: str, file: BinaryIO, as_json: bool, seed: int, class_path: Path | None) -> None:
     """Grade one .cu file as an answer to EXERCISE.
 
     Exits 0 if it passes (speed may be pending), 1 if not, 2 for a wrong call, 3 if it could not be judged.
@@ -42,18 +63,20 @@ def check(exercise: str, file: BinaryIO, as_json: bool, seed: int) -> None:
 
     shared_worker().start()  # it loads while this process does
 
-    from autograde import catalog, checker
+    from autograde import catalog, recall
+    from autograde.rules import DEFAULT_RULES
     from tensorcraft.runtime.compiler import MAX_SOURCE_CHARACTERS
     from tensorcraft.runtime.nvrtc import CompilerMissing
     from tensorcraft.runtime.selection import BackendError
 
+    settings = class_path and _class_file(class_path)
     try:
-        declared = catalog.find(catalog.EXERCISES, exercise)
+        declared = catalog.find(settings.catalog.exercises if settings else catalog.EXERCISES, exercise)
     except LookupError as error:
         raise click.UsageError(str(error)) from None
     source = file.read(8 * MAX_SOURCE_CHARACTERS).decode("utf-8-sig", errors="replace")
     try:
-        report = checker.check(declared, source, seed)
+        report = recall.check(declared, source, seed, settings.rules if settings else DEFAULT_RULES)
     except (BackendError, CompilerMissing, WorkerFault) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(_EXIT_CODES[None])
@@ -73,6 +96,74 @@ def init(folder: Path, exchange: Path | None, course_id: str) -> None:
         assignments = create_class(folder, exchange or folder / "exchange", course_id)
     except (OSError, ValueError) as error:
         raise click.UsageError(str(error)) from None
-    click.echo(f"{folder} is an nbgrader course with the assignments {', '.join(assignments)}. Next, in that folder:")
+    click.echo(f"{folder} is an nbgrader course with the assignments {', '.join(assignments)}.")
+    click.echo("Its settings are in class.toml. Next, in that folder:")
     click.echo(f"  nbgrader generate_assignment {assignments[0]}\n  nbgrader release_assignment {assignments[0]}")
     click.echo("Students copy student_config.py to their work folder as nbgrader_config.py.")
+
+
+@main.command()
+@_class_option
+def sync(class_path: Path | None) -> None:
+    """Bring a class's source/ in step with its class.toml, its own chapters and this release of TensorCraft."""
+    from autograde.classroom import setup
+
+    try:
+        changes = setup.sync(_class_file(class_path or Path()))
+    except (OSError, ValueError, LookupError) as error:
+        raise click.UsageError(str(error)) from None
+    click.echo("\n".join(changes) or "Nothing needed changing.")
+
+
+@main.command()
+@click.argument("names", nargs=-1, metavar="[CHAPTER | EXERCISE]...")
+@click.option("--repeats", type=click.IntRange(2, 100), default=5, show_default=True, help="Timings of each answer.")
+@_class_option
+def calibrate(names: tuple[str, ...], repeats: int, class_path: Path | None) -> None:
+    """Time the model answers on this GPU, and show each bar with its margin and its noise.
+
+    In a class's folder, the bars are that class's. Exits 1 if a bar is unsafe or could not be measured.
+    """
+    from autograde import calibration, catalog, class_file
+    from autograde.rules import DEFAULT_RULES
+    from tensorcraft.runtime.selection import BackendError, choose
+    from tensorcraft.runtime.worker import shared_worker
+
+    settings = _class_file(class_path or Path()) if class_path or Path(class_file.NAME).exists() else None
+    rules, exercises = (settings.rules, settings.exercises) if settings else (DEFAULT_RULES, catalog.EXERCISES)
+    try:
+        chosen = calibration.timed_among(exercises, names, rules)
+        choice = shared_worker().call(choose)
+    except LookupError as error:
+        raise click.UsageError(str(error)) from None
+    except BackendError as error:
+        raise click.ClickException(str(error)) from None
+    if choice.why_no_gpu:
+        raise click.ClickException(
+            f"Calibration needs a GPU; the simulator never estimates a time. {choice.why_no_gpu}"
+        )
+    click.echo(f"{choice.device}, {repeats} timings each\n{calibration.HEADING}")
+    is_safe = True
+    for exercise in chosen:
+        click.echo(result := calibration.calibrate(exercise, rules, repeats))
+        is_safe &= not result.trouble
+    sys.exit(not is_safe)
+
+
+@main.command()
+@click.argument("assignment")
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: report-ASSIGNMENT.html.")
+@_class_option
+def report(assignment: str, output: Path | None, class_path: Path | None) -> None:
+    """Write a page on how the class did: marks, common findings, the fastest kernels, and answers that match."""
+    from autograde.classroom.summary import summarise
+    from tensorcraft.runtime.disk import write_whole
+
+    settings = _class_file(class_path or Path())
+    output = output or settings.folder / f"report-{assignment}.html"
+    try:
+        summary = summarise(settings, assignment)
+        write_whole(output, summary.html().encode(errors="replace"))
+    except (OSError, ValueError) as error:
+        raise click.UsageError(str(error)) from None
+    click.echo(f"{output} covers {len(summary.students)} students.")

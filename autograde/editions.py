@@ -47,6 +47,10 @@ def role_of(cell: NotebookNode) -> tuple[str, str]:
     return tagged.get("role", ""), tagged.get("id", "")
 
 
+def grade_id_of(cell: NotebookNode) -> str:
+    return cell.metadata.nbgrader.grade_id
+
+
 def remove_answer(cell: NotebookNode) -> None:
     role, _ = role_of(cell)
     if role:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from autograde.budgets import Budget
+from tensorcraft.ops.measure import COPY
 from tensorcraft.ops.operator import Arrays, Operator, Peer, Sizes, Stage, Values
 
 POINTS = 10
@@ -28,10 +30,12 @@ class Case:
     gpu_only: bool = False  # too large to simulate
     multiprocessors: int | None = None  # simulate a GPU of another size
     edit: Edit | None = None
+    is_secret: bool = False  # its inputs follow from the class's secret
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
         sizes += f" on a GPU of {self.multiprocessors} SMs" * bool(self.multiprocessors)
+        sizes += " (the class's further inputs)" * self.is_secret
         if self.edit:
             return f"{sizes} and {self.edit.description}"
         return sizes if self.values == "ordinary" else f"{sizes} and values that are {self.values}"
@@ -50,6 +54,7 @@ class Exercise:
     counted: Sizes | None = None  # where single blocks give no results, budgets are counted on all of this shape
     gates: tuple[str, ...] = ()  # parts of correctness that earn nothing, but must pass before the later parts count
     not_empty: str = ""  # the advice if every wrong value should have been 0 or -inf, as a result of no terms is
+    declared_in: Path | None = None  # set for an instructor's own exercise, when its module is loaded
 
     @property
     def id(self) -> str:
@@ -66,12 +71,17 @@ class Exercise:
         return [peer for peer in peers if peer.module == "cupy" and dtype in (peer.dtypes or [dtype])][:1]
 
     @property
+    def peer_name(self) -> str:
+        return next((peer.name for peer in self.peers), COPY)
+
+    @property
     def model_answer(self) -> str:
         return self.operator.stage_path(self.stage).read_text(encoding="utf-8")
 
     @property
-    def points(self) -> dict[str, float]:
-        """What each part is worth. Where one is absent, the others grow in proportion."""
-        shares = {"ordinary": 20, "edges": 15, "sanitizer": 15} | dict.fromkeys(self.gates, 0)
-        shares |= ({"technique": 20} if self.budgets else {}) | ({"speed": 30} if self.timed else {})
-        return {part: POINTS * share / sum(shares.values()) for part, share in shares.items()}
+    def has_model_answer(self) -> bool:
+        """Students get the declaration of an instructor's own exercise without it."""
+        try:
+            return bool(self.model_answer)
+        except FileNotFoundError:
+            return False

@@ -4,13 +4,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
-from autograde import catalog, checker
+from autograde import catalog, handout, recall
 from autograde.progress import stamp
 from autograde.reference import side_by_side
 from autograde.report import Report
@@ -46,30 +47,37 @@ class GradingMagics(Magics):
     @cell_magic
     def exercise(self, line: str, cell: str) -> None:
         """Grade the cell as the answer to an exercise: `%%exercise gemm.tiled`."""
-        exercise = _find(catalog.EXERCISES, line)
+        given = _handout()
+        exercise = _find(given.catalog.exercises, line)
         self.reports.pop(exercise.id, None)
-        self.reports[exercise.id] = checker.check(exercise, numbered_as_shown(cell))
+        self.reports[exercise.id] = recall.check(exercise, numbered_as_shown(cell), rules=given.rules)
         display(self.reports[exercise.id], metadata=stamp(self.reports[exercise.id]))
 
     @cell_magic
     def predict(self, line: str, cell: str) -> None:
         """Grade the cell's arithmetic as the answer to a prediction question."""
-        display(_find(catalog.PREDICTIONS, line).judge(cell))
+        given = _handout()
+        if line.strip() in given.marked_later:
+            print("This question is your instructor's own, and is marked after you hand it in.")
+        else:
+            display(_find(given.catalog.predictions, line).judge(cell))
 
     @line_magic
     def check(self, line: str) -> Mark:
         """Show the last answer to an exercise among the stages."""
         from tensorcraft import plots
 
-        exercise = _find(catalog.EXERCISES, line)
+        exercises = _handout().catalog.exercises
+        exercise = _find(exercises, line)
         mine = {
-            catalog.EXERCISES[name].stage: _mine(report)
+            exercises[name].stage: _mine(report)
             for name, report in self.reports.items()
-            if report.correct and catalog.EXERCISES[name].operator is exercise.operator
+            if report.correct and name in exercises and exercises[name].operator is exercise.operator
         }
-        if any(row.stage == exercise.stage for row in exercise.operator.benchmarks):
+        is_recorded = exercise.declared_in is None
+        if is_recorded and any(row.stage == exercise.stage for row in exercise.operator.benchmarks):
             display(plots.ladder(exercise.operator.name, exercise.stage, mine))
-        if exercise.timed and (exercise.peers or exercise.operator.folder == "gemm"):
+        if is_recorded and exercise.timed and (exercise.peers or exercise.operator.folder == "gemm"):
             display(plots.roofline(exercise.operator.name, exercise.stage, mine))
         if (report := self.reports.get(exercise.id)) is None:
             return Mark(f"Run the cell of {exercise.id} first.", 0)
@@ -80,11 +88,13 @@ class GradingMagics(Magics):
     @line_magic
     def compare(self, line: str) -> None:
         """Show the last answer to an exercise beside the reference stage, once it is correct and within its budgets."""
-        exercise = _find(catalog.EXERCISES, line)
+        exercise = _find(_handout().catalog.exercises, line)
         report = self.reports.get(exercise.id)
-        if not (report and report.correct):
+        if not exercise.has_model_answer:
+            print(f"Only your instructor has the reference for {exercise.id}.")
+        elif not (report and report.correct):
             print(f"The reference stays hidden until you have run a correct answer to {exercise.id}.")
-        elif exercise.budgets and not report.technique:
+        elif "technique" in report.parts and not report.technique:
             print(f"The reference stays hidden until your answer to {exercise.id} meets its technique budgets too.")
         else:
             display(side_by_side(exercise, report))
@@ -93,9 +103,17 @@ class GradingMagics(Magics):
 def _mine(report: Report) -> "Mine":
     from tensorcraft.plots import Mine
 
-    if (speed := report.speed) and speed.is_compute_bound and speed.peer == COPY:  # the ladder has another peer
+    speed = report.speed
+    if speed and speed.model_seconds and speed.is_compute_bound and speed.peer == COPY:  # the ladder has another peer
         return Mine(report.intensity, speed.model_seconds / speed.seconds, of_model=True)
     return Mine(report.intensity, speed.fraction if speed else None)
+
+
+def _handout() -> handout.Handout:
+    try:
+        return handout.read(Path.cwd())
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _find(declared: Mapping[str, T], line: str) -> T:

@@ -61,8 +61,8 @@ def progress(folder: str | Path = ".") -> Progress:
 def _row(chapter: SavedChapter, folder: Path) -> Row:
     verdicts = {
         digest: state
-        for cell in chapter.notebook.cells
-        for output in cell.get("outputs", [])
+        for cell in chapter.cells
+        for output in cell.outputs
         for digest, state in output.get("metadata", {}).get(_STAMP, {}).items()
     }
     row = Row(chapter.name, chapter.path.relative_to(folder).as_posix(), {}, [], [])

@@ -44,7 +44,7 @@ def side_by_side(exercise: Exercise, report: Report) -> SideBySide:
     reference = editions.without_markers(exercise.model_answer)
     mine, theirs = checker.count(exercise, report.source), checker.count(exercise, reference)
     rows = {}
-    if report.speed:
+    if report.speed and report.speed.model_seconds:
         rows["microseconds"] = 1e6 * report.speed.seconds, 1e6 * report.speed.model_seconds
     if mine.tally and theirs.tally:
         figures = _figures(mine), _figures(theirs)

@@ -47,6 +47,7 @@ class Report:
     readings: list[Reading] = field(default_factory=list)
     intensity: float | None = None
     speed: Speed | None = None
+    may_settle: bool = False  # what is pending met a passing obstacle, such as a busy GPU
 
     @property
     def score(self) -> float:

@@ -7,7 +7,8 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from autograde.classroom.answers import Submission, body, read_notebook
+from autograde.answers import Submission
+from autograde.cells import Cell, Unreadable, read_cells
 from autograde.editions import role_of
 from tensorcraft.paths import COURSE
 
@@ -16,7 +17,7 @@ from tensorcraft.paths import COURSE
 class SavedChapter:
     name: str
     path: Path
-    notebook: NotebookNode
+    cells: list[Cell]
     # By role and id, the last answer to each of the chapter's questions; None where the stub is untouched.
     answers: dict[tuple[str, str], str | None]
 
@@ -28,10 +29,11 @@ def saved_chapters(folder: str | Path) -> Iterator[SavedChapter]:
         if (path := next(filter(Path.exists, places), None)) is None:
             continue
         try:
-            notebook = read_notebook(path)
-            yield SavedChapter(original.stem, path, notebook, _answers(read_notebook(original), notebook))
-        except (OSError, ValueError, TypeError, AttributeError, nbformat.ValidationError):
-            print(f"{path} cannot be read as a notebook, so its answers are left out.")
+            cells = read_cells(path)
+        except Unreadable as error:
+            print(f"{path} cannot be read: {error}. Its answers are left out.")
+        else:
+            yield SavedChapter(original.stem, path, cells, _answers(nbformat.read(original, as_version=4), cells))
 
 
 def saved_answers(folder: str | Path) -> dict[str, str]:
@@ -44,7 +46,7 @@ def saved_answers(folder: str | Path) -> dict[str, str]:
     }
 
 
-def _answers(released: NotebookNode, saved: NotebookNode) -> dict[tuple[str, str], str | None]:
-    submission = Submission(released, [saved])
+def _answers(released: NotebookNode, saved: list[Cell]) -> dict[tuple[str, str], str | None]:
+    submission = Submission(released, saved)
     questions = [cell for cell in released.cells if role_of(cell)[0] not in ("", "marks")]
-    return {role_of(cell): body(texts[-1]) if (texts := submission.answers_to(cell)) else None for cell in questions}
+    return {role_of(cell): found[-1][-1] if (found := submission.answers_to(cell)) else None for cell in questions}

@@ -1,4 +1,4 @@
-"""The speed mark: a fraction of the peer's rate, against a bar set by the model answer in the same run."""
+"""The speed mark: a fraction of the peer's rate, against a bar."""
 
 from dataclasses import dataclass
 
@@ -6,27 +6,22 @@ from tensorcraft import display
 from tensorcraft.findings import Finding
 from tensorcraft.ops.measure import COPY
 
-BAR = 0.8  # of the model answer's fraction
-
 
 @dataclass(frozen=True)
 class Speed:
     seconds: float
-    model_seconds: float
+    model_seconds: float | None  # None where the model answer is private
     peer: str
     peer_seconds: float
     copy_seconds: float
     flops: int
     bytes: int  # the least that the work must move
     is_compute_bound: bool
+    bar: float
 
     @property
     def fraction(self) -> float:
         return self.peer_seconds / self.seconds
-
-    @property
-    def bar(self) -> float:
-        return BAR * self.peer_seconds / self.model_seconds
 
     @property
     def credit(self) -> float:
@@ -63,7 +58,9 @@ class Speed:
     def finding(self, registers: int, spilled: int) -> Finding | None:
         if self.credit == 1:
             return None
-        message = f"The kernel takes {self.seconds / self.model_seconds:.2f} times as long as the model answer."
+        message = f"The kernel reaches {self.fraction / self.bar:.0%} of the bar."
+        if self.model_seconds:
+            message += f" It takes {self.seconds / self.model_seconds:.2f} times as long as the model answer."
         advice = "Trace it on a small shape, and look at the lines with the most sectors a request or bank conflicts."
         if spilled:
             advice = f"At {registers} registers it spills {spilled} bytes a thread to memory: keep fewer values alive."

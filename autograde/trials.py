@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from autograde.budgets import Reading, Tally
-from autograde.catalog import EXERCISES
 from autograde.comparison import Comparison, poisoned, written
 from autograde.exercise import Case, Exercise
+from autograde.rules import Limits
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.ops.measure import WrongResult, measure, writing_outputs
 from tensorcraft.ops.staged import run_as_stage, stage_arguments, stage_pipeline, with_tensor_maps
@@ -35,6 +35,15 @@ _TOO_MUCH_WORK = (
 )
 
 
+@dataclass(frozen=True)
+class Task:
+    exercise: Exercise  # first: loading an instructor's module lets the case's functions be unpickled
+    pipeline: Pipeline
+    case: Case
+    seed: int
+    limits: Limits
+
+
 @dataclass
 class Trial:
     case: Case
@@ -48,12 +57,12 @@ class Trial:
 
 
 class _Problem:
-    def __init__(self, exercise_id: str, case: Case, seed: int) -> None:
-        self.exercise, self.case = EXERCISES[exercise_id], case
-        self.operator = self.exercise.operator
+    def __init__(self, task: Task) -> None:
+        self.exercise, self.operator, self.case = task.exercise, task.exercise.operator, task.case
         reset_modules()  # or a mark could depend on what the worker ran before
-        wants, rng, shapes = self.exercise.wants, np.random.default_rng(seed), self.operator.shapes(case.sizes)
-        self.sizes = {name: self.operator.all_sizes(case.sizes)[name] for name in self.operator.offered}
+        case, wants, rng = task.case, task.exercise.wants, np.random.default_rng(task.seed)
+        shapes, known = self.operator.shapes(case.sizes), self.operator.all_sizes(case.sizes)
+        self.sizes = {name: known[name] for name in self.operator.offered}
         self.inputs = self.operator.make_inputs(case.sizes, rng, case.values, wants.dtype)
         if case.edit:
             case.edit.apply(self.inputs, rng)
@@ -123,11 +132,11 @@ def _wrong_when_timed() -> Finding:
     return Finding("wrong_value", None, "Some results are wrong.", advice)
 
 
-def simulate_case(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> Trial:
-    problem = _Problem(exercise_id, case, seed)
-    with simulation_budget(_CASE_BUDGET):
-        outcomes = problem.simulate(pipeline)
-    trial = _trial(case, outcomes)
+def simulate_case(task: Task) -> Trial:
+    problem = _Problem(task)
+    with simulation_budget(_CASE_BUDGET * task.limits.simulation):
+        outcomes = problem.simulate(task.pipeline)
+    trial = _trial(task.case, outcomes)
     if trial.finished:
         problem.compare(trial, outcomes[-1])
     elif trial.findings[-1].kind == "timeout":
@@ -135,24 +144,25 @@ def simulate_case(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -
     return trial
 
 
-def count_technique(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> Trial:
+def count_technique(task: Task) -> Trial:
     """Count on three blocks of the timed shape, against the results that those blocks are seen to produce.
 
     Where single blocks produce none, as when kernels feed one another, or far too many,
     count a whole small launch instead.
     """
-    exercise = EXERCISES[exercise_id]
+    exercise = task.exercise
     if exercise.counted:
         whole = Case("ordinary", exercise.counted)
-        return _count(exercise, pipeline, whole, seed, sample=False) or Trial(whole, finished=False)
-    if len(pipeline.steps) == 1 and (trial := _count(exercise, pipeline, case, seed, sample=True)):
+        return _count(replace(task, case=whole), sample=False) or Trial(whole, finished=False)
+    if len(task.pipeline.steps) == 1 and (trial := _count(task, sample=True)):
         return trial
-    return _count(exercise, pipeline, exercise.cases[0], seed, sample=False) or Trial(case, finished=False)
+    return _count(replace(task, case=exercise.cases[0]), sample=False) or Trial(task.case, finished=False)
 
 
-def _count(exercise: Exercise, pipeline: Pipeline, case: Case, seed: int, sample: bool) -> Trial | None:
-    problem = _Problem(exercise.id, case, seed)
-    outcomes = problem.simulate(pipeline, count=True, sample=sample)
+def _count(task: Task, sample: bool) -> Trial | None:
+    exercise, pipeline, case, problem = task.exercise, task.pipeline, task.case, _Problem(task)
+    with simulation_budget(task.limits.simulation):
+        outcomes = problem.simulate(pipeline, count=True, sample=sample)
     trial = _trial(case, outcomes)
     if trial.findings:
         return None if sample and all(finding.kind == "timeout" for finding in trial.findings) else trial
@@ -173,9 +183,9 @@ def _count(exercise: Exercise, pipeline: Pipeline, case: Case, seed: int, sample
     return trial
 
 
-def run_case_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> Trial:
-    problem, backend = _Problem(exercise_id, case, seed), gpu_backend(0)
-    with exclusive_use(backend), supervised.faults_as_findings():
+def run_case_on_gpu(task: Task) -> Trial:
+    problem, pipeline, backend = _Problem(task), task.pipeline, gpu_backend(0)
+    with exclusive_use(backend), supervised.faults_as_findings(task.limits.gpu_seconds):
         copies = {name: supervised.Guarded(name, array) for name, array in (problem.inputs | problem.writable).items()}
         arrays = {name: copy.array for name, copy in copies.items()}
         pipeline.run(backend, problem.sizes, with_tensor_maps(problem.exercise.wants, problem.arguments | arrays))
@@ -186,31 +196,33 @@ def run_case_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int)
         if not np.array_equal(bits(results[name]), bits(original)):
             findings.append(Finding("input_modified", None, f"The kernel changes {name}, which is an input."))
     problem.outputs = {name: results[name] for name in problem.outputs}
-    trial = Trial(case, findings)
+    trial = Trial(task.case, findings)
     problem.compare(trial)
     return trial
 
 
-def time_on_gpu(exercise_id: str, pipeline: Pipeline, case: Case, seed: int) -> dict[str, float] | str:
+def time_on_gpu(task: Task) -> dict[str, float] | str:
     """Median seconds of the answer, the model answer and the peers; or why there are none."""
-    exercise, backend = EXERCISES[exercise_id], gpu_backend(0)
-    model = stage_pipeline(exercise.operator, exercise.stage, backend.device)
+    exercise, sizes, backend = task.exercise, task.case.sizes, gpu_backend(0)
     operator, dtype = exercise.operator, exercise.wants.dtype
+    pipelines = {ANSWER: task.pipeline}
+    if exercise.has_model_answer:
+        pipelines[MODEL] = stage_pipeline(operator, exercise.stage, backend.device)
     run = partial(run_as_stage, backend, operator, exercise.stage)
     contenders = {
-        who: writing_outputs(operator, case.sizes, partial(run, kernels, case.sizes), dtype)
-        for who, kernels in ((ANSWER, pipeline), (MODEL, model))
+        who: writing_outputs(operator, sizes, partial(run, kernels, sizes), dtype) for who, kernels in pipelines.items()
     }
     try:
-        with supervised.faults_as_findings():
-            seconds = measure(backend, operator, case.sizes, contenders, exercise.peers, dtype, seed)
+        # The lock covers setting up and clearing away too, which would disturb another worker's timing.
+        with exclusive_use(backend), supervised.faults_as_findings(task.limits.gpu_seconds):
+            seconds = measure(backend, operator, sizes, contenders, exercise.peers, dtype, task.seed)
+            backend.xp.get_default_memory_pool().free_all_blocks()  # an idle notebook should not hold the lab's memory
     except Inconclusive as error:
         return str(error)
     except WrongResult as error:
         if error.contender != ANSWER:
             raise
         raise KernelError(_wrong_when_timed()) from None
-    backend.xp.get_default_memory_pool().free_all_blocks()  # an idle notebook should not hold the lab's memory
     return seconds
 
 

@@ -1,6 +1,5 @@
 """What several test files share."""
 
-import csv
 import os
 import subprocess
 import sys
@@ -45,13 +44,3 @@ def nbgrader(folder, *arguments, succeeds=True):
     result = command("nbgrader", *arguments, cwd=folder, env=environment)
     assert (result.returncode == 0) is succeeds, result.stderr
     return result
-
-
-def cell_of(notebook, grade_id):
-    return next(cell for cell in notebook.cells if cell.id == grade_id)
-
-
-def export(course):
-    nbgrader(course, "export")
-    with (course / "grades.csv").open(encoding="utf-8") as file:
-        return {row["student_id"]: row for row in csv.DictReader(file)}

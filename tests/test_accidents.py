@@ -1,108 +1,150 @@
-"""Ordinary accidents with a notebook cost no marks, and a regrade leaves no mark standing unnoticed."""
+"""Ordinary accidents with a notebook cost no marks. All go through `nbgrader autograde`, in one batch."""
 
-import copy
+import json
 
-import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
-from nbgrader.api import Gradebook
-from support import cell_of, command, export, nbgrader
+from school import ADD, FIRST, WRITTEN, Class, cell_of, insert_after, model, notebook_with
+from support import nbgrader
 
-from autograde import build, editions
-from autograde.catalog import EXERCISES
-
-CHAPTER = "00_first_kernel"
-ADD = "%%exercise add.naive\n" + EXERCISES["add.naive"].model_answer
-WRITTEN = "first_kernel-missing_guard"
+NAME = f"{FIRST}.ipynb"
+CUT = ADD.index("    if (i")
 
 
-def insert_after(notebook, grade_id, *cells):
-    place = notebook.cells.index(cell_of(notebook, grade_id)) + 1
-    notebook.cells[place:place] = cells
+def answered(source=ADD):
+    return notebook_with({"add-naive": source})
 
 
-def answered(notebook, source=ADD):
-    cell_of(notebook, "add-naive").source = source
+def followed_by(notebook, grade_id, *cells):
+    insert_after(notebook, grade_id, *cells)
+    return notebook
 
 
-def split(notebook):
-    answered(notebook, ADD[: ADD.index("    if (i")])
-    insert_after(notebook, "add-naive", new_code_cell(ADD[ADD.index("    if (i") :]))
+def appended(notebook, *cells):
+    notebook.cells += cells
+    return notebook
 
 
-def worse_copies(notebook):
-    answered(notebook)
-    notebook.cells += [new_code_cell(ADD.replace("+ y", "- y")), new_code_cell("%%exercise add.naive")]
+def without(notebook, *grade_ids):
+    notebook.cells = [cell for cell in notebook.cells if cell.id not in grade_ids]
+    return notebook
 
 
-def stripped(notebook):
-    answered(notebook)
-    cell_of(notebook, WRITTEN).source = "Because of padding."
-    for number, cell in enumerate(notebook.cells):
-        cell.id, cell.metadata = f"x{number}", {}
+def pasted():
+    notebook = answered()
+    return followed_by(notebook, "add-naive", cell_of(notebook, "add-naive") | {"id": "pasted"})
 
 
-# What the student does, the points so far, and words of the reason why more are pending.
+def split(first_id, second_id):
+    """Each half keeps the metadata, and the editor chooses which keeps the id."""
+    notebook = answered(ADD[:CUT])
+    cell = cell_of(notebook, "add-naive")
+    insert_after(notebook, "add-naive", cell | {"source": ADD[CUT:], "id": second_id}, new_code_cell("1000 // 256"))
+    cell.id = first_id
+    return notebook
+
+
+def stripped():
+    notebook = notebook_with({"add-naive": ADD, WRITTEN: "Because of padding."})
+    return {"cells": [{"cell_type": cell.cell_type, "source": cell.source} for cell in notebook.cells]}
+
+
+def from_colab():
+    """Format 4.0, with its own ids inside the metadata."""
+    cells = [
+        {"cell_type": cell.cell_type, "source": cell.source.splitlines(True), "metadata": {"id": f"aB{number}"}}
+        for number, cell in enumerate(answered(f"#@title Adding\n{ADD}").cells)
+    ]
+    return {"nbformat": 4, "nbformat_minor": 0, "metadata": {"colab": {}, "accelerator": "GPU"}, "cells": cells}
+
+
+def from_vs_code():
+    notebook = answered(ADD.replace("\n", "\r\n"))
+    cell_of(notebook, "add-naive").metadata.vscode = {"languageId": "cuda-cpp"}
+    notebook.nbformat_minor = 2  # with ids, which that version forbids
+    return json.dumps(notebook, indent=1).replace("\n", "\r\n").encode()
+
+
+ACCENTED = json.dumps(answered(ADD.replace("{", "{  // déjà vu, 行列 ×2", 1)), ensure_ascii=False)
+WRONG = ADD.replace("+ y", "- y")
+
+# The files handed in, the points so far, and words of the reason why more are pending.
 ACCIDENTS = {
-    "split": (split, 10, ""),
-    "worse_copies": (worse_copies, 10, ""),
-    "mistyped": (lambda notebook: answered(notebook, ADD.replace("add.naive", "add.naiv")), 10, ""),
-    "markdown": (lambda notebook: notebook.cells.append(new_markdown_cell(f"```\n{ADD}```")), 10, ""),
-    "number_below": (lambda notebook: insert_after(notebook, "add-idle_threads", new_code_cell("24")), 1, ""),
-    "prose_below": (lambda notebook: insert_after(notebook, WRITTEN, new_markdown_cell("Padding.")), 0, "formgrader"),
-    "stripped": (stripped, 10, "formgrader"),
-    "unlabelled": (lambda notebook: notebook.cells.append(new_code_cell(ADD.partition("\n")[2])), 0, "not labelled"),
-    "copy": (answered, 10, ""),
-    "bom": (answered, 10, ""),
+    "pasted": ({NAME: pasted()}, 10, ""),
+    "split": ({NAME: split("add-naive", "new")}, 10, ""),
+    "split_other_way": ({NAME: split("new", "add-naive")}, 10, ""),
+    "merged": (
+        {NAME: without(answered(f"{ADD}\n\n%check add.naive\n\n{model('add.strided')}"), "add-naive-marks")},
+        20,
+        "",
+    ),
+    "moved": ({NAME: appended(without(answered(), "add-naive"), cell_of(answered(), "add-naive"))}, 10, ""),
+    "deleted": ({NAME: without(answered(), "add-naive-marks", "add-strided", WRITTEN, "cell-0")}, 10, ""),
+    "stripped": ({NAME: stripped()}, 10, "formgrader"),
+    "comment_above": ({NAME: answered(f"# my second try\n// works now\n\n{ADD}")}, 10, ""),
+    "magic_deleted": ({NAME: answered(ADD.partition("\n")[2])}, 10, ""),
+    "mistyped": ({NAME: answered(ADD.replace("add.naive", "add.naiv"))}, 10, ""),
+    "markdown": ({NAME: appended(notebook_with(), new_markdown_cell(f"```\n{ADD}```"))}, 10, ""),
+    "number_below": ({NAME: followed_by(notebook_with(), "add-idle_threads", new_code_cell("24"))}, 1, ""),
+    "prose_below": ({NAME: followed_by(notebook_with(), WRITTEN, new_markdown_cell("Padding."))}, 0, "formgrader"),
+    "two_answers": ({NAME: appended(answered(), new_code_cell(WRONG), new_code_cell("%%exercise add.naive"))}, 10, ""),
+    "many_answers": ({NAME: appended(answered(), *(new_code_cell(f"{WRONG}// {n}") for n in range(4)))}, 0, "last 4"),
+    "unlabelled": ({NAME: appended(notebook_with(), new_code_cell(ADD.partition("\n")[2]))}, 0, "not labelled"),
+    "copy": ({NAME: notebook_with(), f"{FIRST}-Copy1.ipynb": answered(), "Untitled.ipynb": b""}, 10, ""),
+    "renamed": ({"Übung (1) final.ipynb": answered()}, 10, ""),
+    "downloaded": ({f"{NAME}.json": answered(), f"._{NAME}": b"\0\5"}, 10, ""),
+    "subfolder": ({f"{FIRST}/{NAME}": answered(), f".ipynb_checkpoints/{NAME}": b"{"}, 10, ""),
+    "bom": ({NAME: ACCENTED.encode("utf-8-sig")}, 10, ""),
+    "utf16": ({NAME: ACCENTED.encode("utf-16")}, 10, ""),
+    "zoë müller": ({NAME: ACCENTED.encode()}, 10, ""),
+    "half_an_emoji": ({NAME: answered(f"{ADD}// \ud83d")}, 10, ""),
+    "colab": ({NAME: from_colab()}, 10, ""),
+    "vs_code": ({NAME: from_vs_code()}, 10, ""),
+    "cut_short": ({NAME: ACCENTED.encode()[:5000]}, 0, f"{NAME} cannot be read: its JSON is broken"),
+    "ansi": ({NAME: ACCENTED.encode("cp1252", "replace")}, 0, f"{NAME} cannot be read: it is not saved as UTF-8"),
+    "broken_copy": ({NAME: answered(), "mine.ipynb": b"[]"}, 10, "mine.ipynb cannot be read: it is not a Jupyter"),
+    "only_a_pdf": ({f"{FIRST}.pdf": b"%PDF"}, 0, "No notebook was handed in"),
 }
-
-
-def hand_in(course, student, notebook):
-    folder = course / "submitted" / student / CHAPTER
-    folder.mkdir(parents=True, exist_ok=True)
-    released = (course / "release" / CHAPTER / f"{CHAPTER}.ipynb").read_text(encoding="utf-8")
-    (folder / f"{CHAPTER}.ipynb").write_text(released, encoding="utf-8")
-    path = folder / f"{CHAPTER}{'-Copy1' * (student == 'copy')}.ipynb"
-    path.write_text(nbformat.writes(notebook), encoding="utf-8-sig" if student == "bom" else "utf-8")
 
 
 @pytest.fixture(scope="module")
 def course(tmp_path_factory):
-    course = tmp_path_factory.mktemp("school") / "class"
-    assert command("autograde", "init", course).returncode == 0
-    nbgrader(course, "generate_assignment", CHAPTER)
-    released = editions.learners_edition(build.solved_edition(CHAPTER))
-    for student, (accident, _, _) in ACCIDENTS.items():
-        accident(notebook := copy.deepcopy(released))
-        hand_in(course, student, notebook)
-    nbgrader(course, "autograde", CHAPTER)
+    course = Class.create(tmp_path_factory.mktemp("école") / "année 1", settings="speed.marks = false").release()
+    for student, (files, _, _) in ACCIDENTS.items():
+        for name, notebook in files.items():
+            course.hand_in(student, notebook, name)
+    course.log, course.rows = course.run("autograde"), course.export()
     return course
 
 
-def test_accidents(course):
-    rows = export(course)
-    for student, (_, points, reason) in ACCIDENTS.items():
-        assert float(rows[student]["score_so_far"]) == points, student
-        assert reason in rows[student]["pending_reason"], student
-        assert (rows[student]["score"] == "pending") == bool(reason), student
+@pytest.mark.parametrize("student", ACCIDENTS)
+def test_accidents(course, student):
+    (_, points, reason), row = ACCIDENTS[student], course.rows[student]
+    assert float(row["score_so_far"]) == points
+    assert reason in row["pending_reason"]
+    assert (row["score"] == "pending") == bool(reason)
 
 
-def test_a_regrade_keeps_marks_for_the_same_answer_and_holds_those_for_another(course, simulator_only):
-    notebook = editions.learners_edition(build.solved_edition(CHAPTER))
-    cell_of(notebook, "bias-grid").source = "%%exercise bias.grid\n" + EXERCISES["bias.grid"].model_answer
+def test_only_different_answers_are_flagged(course):
+    flagged = {student for student in ACCIDENTS if "different answers" in course.comment(student, "add-naive")}
+    assert flagged == {"two_answers", "many_answers"}
+    assert "add.naive: Of 2 different answers, the best was marked. (two_answers)" in course.log
 
-    def regrade(written):
-        cell_of(notebook, WRITTEN).source = written
-        hand_in(course, "again", notebook)
-        nbgrader(course, "autograde", CHAPTER, "--force", "--student", "again")
-        return export(course)["again"]
 
-    regrade("Padding.")
-    with Gradebook(f"sqlite:///{course}/gradebook.db", "tensorcraft") as gradebook:
-        gradebook.find_grade(WRITTEN, CHAPTER, CHAPTER, "again").manual_score = 4
-        # As a run on a GPU leaves them.
-        gradebook.find_grade("bias-grid-marks", CHAPTER, CHAPTER, "again").auto_score = 9
-        gradebook.find_comment("bias-grid", CHAPTER, CHAPTER, "again").auto_comment = None
-        gradebook.db.commit()
-    assert regrade("Padding.")["score"] == "13.0"
-    assert "has changed since it was marked" in regrade("Luck.")["pending_reason"]
+def test_a_file_that_cannot_be_read_is_named(course):
+    assert f"{NAME} cannot be read: it is not saved as UTF-8. (ansi)" in course.log
+
+
+def test_feedback_reaches_a_student_who_renamed_the_notebook(course):
+    home = course.home_of("renée")
+    (home / FIRST / NAME).unlink()
+    course.hand_in("renée", answered(), "ma copie.ipynb", folder=home / FIRST)
+    nbgrader(home, "submit", FIRST)
+    course.run("collect")
+    course.run("autograde")
+    for student in ("renée", "bom"):  # the second has no receipt, and comes first
+        course.run("generate_feedback", "--student", student)
+    assert "Feedback for bom cannot be released" in course.run("release_feedback")
+    nbgrader(home, "fetch_feedback", FIRST)
+    (page,) = (home / FIRST / "feedback").glob("*/*.html")
+    assert "10 of 10 points" in page.read_text(encoding="utf-8")

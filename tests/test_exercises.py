@@ -54,7 +54,7 @@ def test_what_the_simulator_cannot_run_is_held():
 
 
 def test_a_fault_of_the_grader_is_held_not_failed(monkeypatch):
-    def die(*arguments):
+    def die(*arguments, **limits):
         raise WorkerFault("out of memory")
 
     monkeypatch.setattr(Worker, "compile", die)

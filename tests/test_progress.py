@@ -2,7 +2,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
-from support import cell_of, edited
+from school import cell_of
+from support import edited
 
 from autograde import build, editions
 from autograde.catalog import EXERCISES, PREDICTIONS

@@ -4,14 +4,14 @@ from support import edited
 from autograde.catalog import EXERCISES, PREDICTIONS
 from autograde.checker import check
 from autograde.report import Part, Report
+from autograde.rules import Rules
 from autograde.speed import Speed
 from tensorcraft.runtime.devices import SIMULATOR
 
 
 @pytest.mark.parametrize(("slowdown", "credit"), [(0.5, 1), (1.25, 1), (1.25 / 0.75, 0.5), (2.5, 0), (100, 0)])
 def test_speed_marks_fall_from_the_bar_to_half_of_it(slowdown, credit):
-    speed = Speed(slowdown * 0.01, 0.01, "cuBLAS", 0.002, 0.001, 10**9, 10**6, True)
-    assert speed.bar == pytest.approx(0.16)
+    speed = Speed(slowdown * 0.01, 0.01, "cuBLAS", 0.002, 0.001, 10**9, 10**6, True, bar=0.16)
     assert speed.credit == pytest.approx(credit)
 
 
@@ -77,7 +77,7 @@ def test_a_prediction_that_was_rounded_too_far_is_told_so(typed, is_close):
 
 
 def test_points_are_shown_to_one_decimal_and_kept_to_two():
-    parts = {name: Part("passed", worth, worth) for name, worth in EXERCISES["tma.copy"].points.items()}
+    parts = {name: Part("passed", worth, worth) for name, worth in Rules().points(EXERCISES["tma.copy"]).items()}
     parts["technique"] = Part("failed", 0, parts["technique"].max_score)
     report = Report("tma.copy", "", SIMULATOR, parts)
     assert (report.score, report.tally) == (7.14, "7.1 of 10 points")

@@ -1,33 +1,23 @@
 """Plug-ins that let the stock nbgrader commands run a TensorCraft class."""
 
-from typing import Any
+_STOCK = "nbgrader.preprocessors"
 
-
-def configure(config: Any) -> None:
-    """Called from a class's nbgrader_config.py."""
-    from nbgrader import preprocessors as stock
-
-    from autograde.classroom import export, grading, rebuild, release
-
-    config.GenerateAssignment.preprocessors = [
-        stock.IncludeHeaderFooter,
-        stock.LockCells,
-        release.RemoveAnswers,
-        stock.ClearOutput,
-        stock.CheckCellMetadata,
-        stock.ComputeChecksums,
-        stock.SaveCells,
-        stock.ClearMarkScheme,
-        stock.ComputeChecksums,
-        stock.CheckCellMetadata,
-    ]
-    # There is no Execute here: nothing that a student wrote is run as Python.
-    config.Autograde.sanitize_preprocessors = [rebuild.KeepOnlyAnswers, stock.CheckCellMetadata]
-    config.Autograde.autograde_preprocessors = [
-        grading.MarkAnswers,
-        stock.AssignLatePenalties,
-        stock.CheckCellMetadata,
-    ]
-    config.Autograde.exporter_class = rebuild.ExporterThatTakesABom
-    config.ExchangeCollect.update = True  # or a resubmission would be passed over
-    config.ExportApp.plugin_class = export.ExportWithPending
+# A class's nbgrader_config.json, so these names are stored. They are not set in nbgrader_config.py: nbgrader passes
+# over that file if it has an error, and would then run the students' Python.
+PLUG_INS = {
+    "GenerateAssignment": {
+        "preprocessors": [
+            *(f"{_STOCK}.{name}" for name in ("IncludeHeaderFooter", "LockCells")),
+            f"{__name__}.release.RemoveAnswers",
+            *(f"{_STOCK}.{name}" for name in ("ClearOutput", "CheckCellMetadata", "ComputeChecksums", "SaveCells")),
+            *(f"{_STOCK}.{name}" for name in ("ClearMarkScheme", "ComputeChecksums", "CheckCellMetadata")),
+        ]
+    },
+    "Autograde": {"exporter_class": f"{__name__}.batch.HandOver"},
+    "GenerateFeedback": {"force": True},  # or a page would keep the marks from before a regrade
+    "ExchangeFactory": {
+        "collect": f"{__name__}.collect.CollectSafely",
+        "release_feedback": f"{__name__}.feedback.ReleaseUnderEveryName",
+    },
+    "ExportApp": {"plugin_class": f"{__name__}.export.ExportWithPending"},
+}

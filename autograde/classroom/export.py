@@ -2,16 +2,17 @@
 
 import csv
 import os
+from collections import defaultdict
 from collections.abc import Iterator
-from html import unescape
 from pathlib import Path
 from typing import Any
 
 from nbgrader.api import Gradebook, MissingEntry
 from nbgrader.plugins import ExportPlugin
 
-from autograde.classroom.grading import CHANGED, PENDING
-from autograde.editions import MARKS_SUFFIX
+from autograde import class_file
+from autograde.classroom import places, records
+from autograde.classroom.gradebook import grades_with_holds
 
 COLUMNS = (
     *("assignment", "duedate", "timestamp", "student_id", "last_name", "first_name", "email"),
@@ -21,9 +22,11 @@ COLUMNS = (
 
 class ExportWithPending(ExportPlugin):
     def export(self, gradebook: Gradebook) -> None:
-        destination = self.to or "grades.csv"
-        rows = list(self._rows(gradebook))
-        # Students can enter the class folder, on their way to the exchange.
+        destination = Path(self.to or "grades.csv")
+        try:
+            rows = list(self._rows(gradebook))
+        except ValueError as error:
+            self.parent.fail("%s", error)
         with open(destination, "w", newline="", encoding="utf-8", opener=_private) as file:
             writer = csv.DictWriter(file, COLUMNS)
             writer.writeheader()
@@ -34,71 +37,51 @@ class ExportWithPending(ExportPlugin):
 
     def _rows(self, gradebook: Gradebook) -> Iterator[dict[str, Any]]:
         course = self.parent.coursedir
-        known = {student.id: student for student in gradebook.students}
+        settings, known = class_file.read(Path(course.root)), {student.id: student for student in gradebook.students}
+        work: dict[tuple[str, str], list[places.Place]] = defaultdict(list)
+        for place in places.submitted(course, gradebook):
+            work[place.assignment, place.student].append(place)
         # Until they are first autograded, students who have handed in are not in the gradebook.
-        collected = {path.name for path in Path(course.root, course.submitted_directory).glob("*/")}
-        for assignment in gradebook.assignments:
-            for name in sorted({*known, *collected}):
-                if _selected(assignment.name, self.assignment) and _selected(name, self.student):
-                    person = {key: getattr(known.get(name), key, None) for key in ("last_name", "first_name", "email")}
-                    task = {
-                        "assignment": assignment.name,
-                        "duedate": assignment.duedate,
-                        "max_score": assignment.max_score,
-                    }
-                    yield {
-                        "student_id": name,
-                        **person,
-                        **task,
-                        **self._marks(gradebook, assignment.name, name),
-                    }
+        names = [name for name in sorted({*known, *(name for _, name in work)}) if _selected(name, self.student)]
+        for assignment in (each for each in gradebook.assignments if _selected(each.name, self.assignment)):
+            task = {"assignment": assignment.name, "duedate": assignment.duedate, "max_score": assignment.max_score}
+            for name in names:
+                person = {key: getattr(known.get(name), key, None) for key in ("last_name", "first_name", "email")}
+                outdated = {
+                    records.why_outdated(place, records.load(place), settings) for place in work[assignment.name, name]
+                }
+                yield (
+                    task
+                    | person
+                    | {"student_id": name}
+                    | _marks(gradebook, assignment.name, name, sorted(outdated - {""}))
+                )
 
-    def _marks(self, gradebook: Gradebook, assignment: str, student: str) -> dict[str, Any]:
-        try:
-            submission = gradebook.find_submission(assignment, student)
-        except MissingEntry:
-            submission = None
-        raw, penalty = (submission.score, submission.late_submission_penalty) if submission else (0.0, 0.0)
-        score = round(max(0.0, raw - penalty), 2)
-        if self._awaits_autograde(assignment, student):
-            reasons = ["Handed in, but autograde has not been run on it or has failed."]
-        else:
-            reasons = list(_pending_cells(submission)) if submission else []
-        return {
-            "timestamp": submission and submission.timestamp,
-            "raw_score": "pending" if reasons else round(raw, 2),
-            "late_submission_penalty": penalty,
-            "score": "pending" if reasons else score,
-            "score_so_far": score,
-            "pending_reason": " | ".join(reasons),
-        }
 
-    def _awaits_autograde(self, assignment: str, student: str) -> bool:
-        course = self.parent.coursedir
-        submitted = course.format_path(course.submitted_directory, student, assignment)
-        graded = course.format_path(course.autograded_directory, student, assignment)
-        if not Path(submitted).is_dir():
-            return False
-        return not Path(graded).is_dir() or course.get_existing_timestamp(submitted) != course.get_existing_timestamp(
-            graded
-        )
+def _marks(gradebook: Gradebook, assignment: str, student: str, outdated: list[str]) -> dict[str, Any]:
+    try:
+        submission = gradebook.find_submission(assignment, student)
+    except MissingEntry:
+        submission = None
+    raw, penalty = (submission.score, submission.late_submission_penalty) if submission else (0.0, 0.0)
+    score = round(max(0.0, raw - penalty), 2)
+    reasons = outdated or (list(_pending_cells(submission)) if submission else [])
+    return {
+        "timestamp": submission and submission.timestamp,
+        "raw_score": "pending" if reasons else round(raw, 2),
+        "late_submission_penalty": penalty,
+        "score": "pending" if reasons else score,
+        "score_so_far": score,
+        "pending_reason": " | ".join(reasons),
+    }
 
 
 def _pending_cells(submission: Any) -> Iterator[str]:
-    cells: dict[str, list[str]] = {}
+    cells: dict[str, list[str]] = defaultdict(list)
     for notebook in submission.notebooks:
-        comments = {comment.name: comment.auto_comment or "" for comment in notebook.comments}
-        for grade in sorted(notebook.grades, key=lambda grade: grade.name):
-            name = grade.name.removesuffix(MARKS_SUFFIX)
-            is_outdated = grade.needs_manual_grade and comments.get(name, "").startswith(CHANGED)
-            if is_outdated or (grade.manual_score is None and comments.get(name, "").startswith(PENDING)):
-                cells.setdefault(unescape(comments[name]), []).append(name)
-            elif grade.manual_score is None and grade.auto_score is None:
-                cells.setdefault(f"{PENDING}, {grade.max_score:g} points: To be marked in the formgrader.", []).append(
-                    name
-                )
-    for reason, names in cells.items():
-        yield f"{', '.join(names)}: {reason}"
+        for name, _, hold in grades_with_holds(notebook):
+            cells[hold].append(name)
+    return (f"{', '.join(names)}: {hold}" for hold, names in cells.items() if hold)
 
 
 def _selected(name: str, wanted: list[Any]) -> bool:
@@ -106,9 +89,11 @@ def _selected(name: str, wanted: list[Any]) -> bool:
 
 
 def _private(path: str, flags: int) -> int:
+    """Students can enter the class folder, on their way to the exchange."""
     return os.open(path, flags, 0o600)
 
 
 def _as_text(value: Any) -> Any:
     """A spreadsheet would run a name such as `=1+1` as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
+    return f"'{value}" if is_formula else value

@@ -1,20 +1,27 @@
-"""`autograde init`: lay out a class."""
+"""`autograde init` lays out a class, and `autograde sync` keeps its assignments in step with the class file."""
 
+import hashlib
+import json
 import re
+import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 import nbformat
+from nbformat import NotebookNode
 
-from autograde import build
+from autograde import build, class_file
+from autograde.cells import Unreadable, read_cells
+from autograde.classroom import PLUG_INS
+from autograde.rules import DEFAULT_RULES
+from tensorcraft import display
+from tensorcraft.runtime.disk import write_whole
 
 _CONFIG = """\
+# Your own nbgrader settings go here. TensorCraft's plug-ins are in nbgrader_config.json.
 from pathlib import Path
 
-import autograde.classroom
-
 c = get_config()
-autograde.classroom.configure(c)
-
 c.CourseDirectory.root = str(Path(__file__).parent)
 """
 _EXCHANGE = """\
@@ -22,7 +29,8 @@ c.CourseDirectory.course_id = {course_id!r}
 c.Exchange.root = {exchange!r}
 """
 _VALIDATION = "c.Execute.timeout = 600  # a check may queue for the GPU\n"
-_PRIVATE_FOLDERS = ("source", "release", "submitted", "autograded", "feedback")
+_PRIVATE_FOLDERS = ("source", "release", "submitted", "autograded", "feedback", "own")
+_BUILT = ".built.json"  # in source/: a digest of each notebook as it was built, to tell whether it was edited since
 
 
 def create_class(folder: Path, exchange: Path, course_id: str) -> list[str]:
@@ -31,19 +39,73 @@ def create_class(folder: Path, exchange: Path, course_id: str) -> list[str]:
         raise ValueError("The course id may hold letters, digits, '.', '_' and '-'.")
     if folder.exists() and any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty. Nothing was changed: name a new or empty folder.")
-    notebooks = {chapter: build.solved_edition(chapter) for chapter in build.chapters()}
     if not exchange.exists():
         exchange.mkdir(parents=True)
         exchange.chmod(0o1777)
     folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o711)
     for name in _PRIVATE_FOLDERS:
         (folder / name).mkdir(mode=0o700)
+    folder.chmod(0o711)
     (folder / "gradebook.db").touch(mode=0o600)
-    for chapter, notebook in notebooks.items():
-        (folder / "source" / chapter).mkdir()
-        nbformat.write(notebook, folder / "source" / chapter / f"{chapter}.ipynb")
+    chapters = list(build.chapters())
+    settings = {
+        "format": class_file.FORMAT,
+        "chapters": chapters,
+        "rules": DEFAULT_RULES,
+        "seed": secrets.token_hex(16),
+    }
+    write_whole(folder / class_file.NAME, f"{display.render('class.toml', 'autograde', **settings)}\n".encode())
     shared = _EXCHANGE.format(course_id=course_id, exchange=str(exchange.resolve()))
     (folder / "nbgrader_config.py").write_text(_CONFIG + shared, encoding="utf-8")
     (folder / "student_config.py").write_text(f"c = get_config()\n{shared}{_VALIDATION}", encoding="utf-8")
-    return list(notebooks)
+    sync(class_file.read(folder))
+    return chapters
+
+
+def sync(settings: class_file.ClassFile) -> list[str]:
+    """Says what it did. A notebook that was edited is never changed, and one that was generated is never removed."""
+    return list(_synced(settings))
+
+
+def _synced(settings: class_file.ClassFile) -> Iterator[str]:
+    source, ledger = settings.folder / "source", settings.folder / "source" / _BUILT
+    notebooks = {chapter: build.solved_edition(chapter, settings.edition) for chapter in settings.chapters}
+    (settings.folder / "nbgrader_config.json").write_text(f"{json.dumps(PLUG_INS, indent=2)}\n", encoding="utf-8")
+    built: dict[str, str] = json.loads(ledger.read_bytes()) if ledger.exists() else {}
+    for chapter in sorted({*notebooks, *built}):
+        path, wanted = source / chapter / f"{chapter}.ipynb", notebooks.get(chapter)
+        if not path.exists() and wanted is None:
+            del built[chapter]
+        elif path.exists() and wanted and built.get(chapter) == _digest([cell.source for cell in wanted.cells]):
+            continue
+        elif path.exists() and _digest_of_file(path) != built.get(chapter):
+            yield f"{chapter}: left as it is, since you have edited {path}. Move that file away to let it change."
+        elif wanted:
+            yield _write(path, wanted, is_generated=(settings.folder / "release" / chapter).exists())
+            built[chapter] = _digest([cell.source for cell in wanted.cells])
+        elif (settings.folder / "release" / chapter).exists() or len(list(path.parent.iterdir())) > 1:
+            yield f"{chapter}: left as it is, since it has been generated or holds other files."
+        else:
+            path.unlink()
+            path.parent.rmdir()
+            del built[chapter]
+            yield f"{chapter}: removed."
+        write_whole(ledger, json.dumps(built, indent=1).encode())
+
+
+def _write(path: Path, notebook: NotebookNode, is_generated: bool) -> str:
+    done = "updated" if path.exists() else "added"
+    path.parent.mkdir(exist_ok=True)
+    nbformat.write(notebook, path)
+    return f"{path.stem}: {done}." + f" To use it, run: nbgrader generate_assignment {path.stem} --force" * is_generated
+
+
+def _digest(sources: list[str]) -> str:
+    return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
+
+
+def _digest_of_file(path: Path) -> str:
+    try:
+        return _digest([cell.source for cell in read_cells(path)])
+    except Unreadable:
+        return ""

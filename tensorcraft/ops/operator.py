@@ -107,6 +107,7 @@ class Operator:
     dtypes: tuple[DType, ...] = FLOATS
     stages: Mapping[str, Stage] = field(default_factory=dict)  # each is kernels/<folder>/NN_<stage>.cu
     folder: str = ""  # if not its name; with a stage's name it makes an exercise's id
+    kernels: Path = KERNELS  # where that folder is
     function: str = ""  # the public function, if not its name
     derived: Mapping[str, str] = field(default_factory=dict)  # further sizes, as arithmetic over the others
     hidden: Sizes = field(default_factory=dict)  # sizes that no exercise mentions, with their values if left out
@@ -122,8 +123,10 @@ class Operator:
     benchmarks: tuple[Benchmark, ...] = ()
 
     def stage_path(self, stage: str) -> Path:
-        (path,) = (KERNELS / (self.folder or self.name)).glob(f"[0-9][0-9]_{stage}.cu")
-        return path
+        folder = self.kernels / (self.folder or self.name)
+        if len(paths := list(folder.glob(f"[0-9][0-9]_{stage}.cu"))) != 1:
+            raise FileNotFoundError(f"{folder} must hold one file NN_{stage}.cu, where NN is two digits.")
+        return paths[0]
 
     def all_sizes(self, sizes: Sizes) -> dict[str, int]:
         known = {**self.hidden, **sizes}

@@ -15,6 +15,8 @@ from tensorcraft.sim.values import FLOATS, DType
 
 MAX_SOURCE_CHARACTERS = 100_000
 MAX_SOURCE_LINES = 4000
+MAX_VARIABLE_BYTES = 64 * 2**20
+_GLOBAL_ARRAY = re.compile(r"^(?:\.\w+ )?\.global .*?\[(\d+)\]", re.M)  # in PTX; ptxas's own total wraps at 4 GB
 
 _SCALARS = {
     "bool": "?",
@@ -124,6 +126,9 @@ def compile_kernels(source: str, names: Sequence[str], architecture: str, consta
             raise UndefinedName(Finding("compile", None, reason))
         refused = {number for number, text in enumerate(disarmed.split("\n"), 1) if includes.MARKER in text}
         raise KernelError(diagnostics.errors(output.log, source, refused))
+    if sum(map(int, _GLOBAL_ARRAY.findall(output.ptx))) > MAX_VARIABLE_BYTES:
+        message = f"The `__device__` variables take more than {MAX_VARIABLE_BYTES >> 20} MB."
+        raise KernelError(Finding("refused", None, message, "Pass large arrays as arguments."))
     kernels = {name: _kernel(name, _numbers(output.lowered[signatures[name]]), source, output) for name in names}
     spills = [
         Finding("compile", kernel.line, f"Registers run out: each thread spills {kernel.spilled} bytes to slow memory.")

@@ -1,20 +1,16 @@
 """Compile the library's own kernels once for each architecture, and keep them on disk."""
 
 import hashlib
-import pickle
 import re
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from platformdirs import user_cache_path
-
 from tensorcraft.paths import INCLUDE, KERNELS
 from tensorcraft.runtime import nvrtc
 from tensorcraft.runtime.compiler import Compiled, compile_kernels
+from tensorcraft.runtime.disk import load_cached, store_cached
 from tensorcraft.runtime.pipeline import Pipeline, compile_pipeline
 
 T = TypeVar("T")
@@ -49,15 +45,7 @@ def _toolchain() -> bytes:
 
 def _cached(compile_: Callable[..., T], source: str, *more: Any) -> T:
     arguments, headers = (source, *more), b"".join(path.read_bytes() for path in included_headers(source))
-    path = (
-        user_cache_path("tensorcraft") / hashlib.sha256(_toolchain() + headers + repr(arguments).encode()).hexdigest()
-    )
-    with suppress(OSError, EOFError, pickle.UnpicklingError):
-        return pickle.loads(path.read_bytes())
-    result = compile_(*arguments)
-    with suppress(OSError):  # a read-only home only costs the next compile
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            pickle.dump(result, file)
-        Path(file.name).replace(path)
+    name = hashlib.sha256(_toolchain() + headers + repr(arguments).encode()).hexdigest()
+    if (result := load_cached(name)) is None:
+        store_cached(name, result := compile_(*arguments))
     return result

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from tensorcraft.runtime.worker import GpuFault
 from tensorcraft.sim.values import Array
 
 GPU_SECONDS = 10
+_deadline: ContextVar[float] = ContextVar("deadline")
 MAX_PRINTED_BYTES = 100_000
 _NOT_READY = 600  # cudaErrorNotReady
 _GUARD_BYTES = 1 << 16
@@ -61,18 +63,19 @@ def wait() -> None:
     """Wait for the current stream. Only the end of the process stops a kernel that runs on."""
     cuda = gpu_backend(0).xp.cuda
     stream = cuda.get_current_stream()
-    started = time.monotonic()
+    started, allowed = time.monotonic(), _deadline.get(GPU_SECONDS)
     while cuda.runtime.streamQuery(stream.ptr) == _NOT_READY:  # `stream.done` stays false after a fault
-        if (elapsed := time.monotonic() - started) > GPU_SECONDS:
-            message = f"The kernel was still running on the GPU after {GPU_SECONDS} s, and was stopped."
+        if (elapsed := time.monotonic() - started) > allowed:
+            message = f"The kernel was still running on the GPU after {allowed:g} s, and was stopped."
             raise GpuFault(Finding("timeout", None, message, "Look for a loop that never reaches its bound."))
         time.sleep(elapsed / 20)
     stream.synchronize()
 
 
 @contextmanager
-def faults_as_findings() -> Iterator[None]:
-    """Errors that no kernel causes, such as a full GPU, pass through."""
+def faults_as_findings(seconds: float = GPU_SECONDS) -> Iterator[None]:
+    """`seconds` is the deadline of each wait. Errors that no kernel causes, such as a full GPU, pass through."""
+    token = _deadline.set(seconds)
     try:
         yield
     except RuntimeError as error:
@@ -80,6 +83,8 @@ def faults_as_findings() -> Iterator[None]:
             if symptom in str(error):
                 raise GpuFault(finding) from None
         raise
+    finally:
+        _deadline.reset(token)
 
 
 def run_host_arrays(launch: Launch) -> tuple[dict[int, Array], str]:

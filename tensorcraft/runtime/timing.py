@@ -32,6 +32,8 @@ def time_interleaved(
     verify: Callable[[], None],
 ) -> dict[str, float]:
     """Median seconds for each contender. Each round gets fresh data, and its outputs are verified."""
+    if _is_shared_through_mps(backend):
+        raise Inconclusive(f"The {backend.device} is shared through MPS, where others' kernels cannot be noticed.")
     with exclusive_use(backend):
         refresh()
         for run in contenders.values():
@@ -70,6 +72,14 @@ def time_once(backend: GpuBackend, run: Callable[[], object]) -> float:
     end.record()
     wait()
     return cupy.cuda.get_elapsed_time(start, end) / 1000
+
+
+def _is_shared_through_mps(backend: GpuBackend) -> bool:
+    """MPS runs the kernels of several processes side by side, so the watch is never interrupted."""
+    from cuda.bindings import driver
+
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MPS_ENABLED
+    return bool(driver.cuDeviceGetAttribute(attribute, backend.ordinal)[1])  # None before CUDA 12.3
 
 
 def _keep_watch(backend: GpuBackend, absence: object) -> None:

@@ -4,6 +4,7 @@ Calls and results travel as pickles on the child's standard input and output.
 """
 
 import atexit
+import math
 import os
 import pickle
 import subprocess
@@ -12,9 +13,10 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -28,7 +30,7 @@ from tensorcraft.runtime.selection import BackendError
 T = TypeVar("T")
 
 COMPILE_SECONDS = 20
-COMPILE_BYTES = 2 * 2**30
+GIGABYTES = 2
 # With -P and a working folder of our own, no module or header that lies beside a notebook is picked up.
 _START = [
     "-P",
@@ -45,8 +47,20 @@ class WorkerFault(RuntimeError):
     """The worker failed for a reason that is not the kernel's fault."""
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """What a call may use. The seconds are the processor's, so a loaded machine is no stricter."""
+
+    seconds: float = math.inf
+    gigabytes: float = math.inf
+    refusal: Finding | None = None  # if it uses more
+    crash: Finding | None = None  # if the process aborts
+
+
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, settings: Mapping[str, str] | None = None) -> None:
+        """`settings` are added to the process's environment."""
+        self._settings = dict(settings or {})
         self._process: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] = {}
         self._lock = threading.Lock()
@@ -60,7 +74,12 @@ class Worker:
             self._environment = environment
             command = [sys.executable, *_START, str(PACKAGE.parent)]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=INCLUDE, start_new_session=True
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                cwd=INCLUDE,
+                env=os.environ | self._settings,
+                start_new_session=True,
             )
         return self._process
 
@@ -72,17 +91,32 @@ class Worker:
                 pass  # leaving the context closes the pipes and reaps the child
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        return self._call(function, arguments, compiling=False)
+        return self._call(function, arguments, Allowance())
 
-    def compile(self, function: Callable[..., T], *arguments: Any) -> T:
-        """A call under the compiler's limits. They count processor time, so a loaded machine is no stricter."""
-        return self._call(function, arguments, compiling=True)
+    def compile(
+        self,
+        function: Callable[..., T],
+        *arguments: Any,
+        seconds: float | None = None,
+        gigabytes: float = GIGABYTES,
+    ) -> T:
+        seconds = seconds or COMPILE_SECONDS
+        message = f"Compiling takes more than {seconds:g} s or {gigabytes:g} GB."
+        refusal = Finding("refused", None, message, "Look for a huge unrolled loop, array, macro or template.")
+        crash = Finding("refused", None, "The compiler crashed on this source.")
+        return self._call(function, arguments, Allowance(seconds, gigabytes, refusal, crash))
 
-    def _call(self, function: Callable[..., T], arguments: tuple[Any, ...], compiling: bool) -> T:
+    def simulate(self, function: Callable[..., T], *arguments: Any, gigabytes: float = GIGABYTES) -> T:
+        """The simulator bounds its own time."""
+        message = f"Simulating this kernel takes more than {gigabytes:g} GB of memory."
+        refusal = Finding("refused", None, message, "Look for a huge array.")
+        return self._call(function, arguments, Allowance(gigabytes=gigabytes, refusal=refusal))
+
+    def _call(self, function: Callable[..., T], arguments: tuple[Any, ...], allowance: Allowance) -> T:
         request = pickle.dumps((function, arguments))
         with self._lock:
             try:
-                succeeded, result = self._exchange(self.start(), request, compiling)
+                succeeded, result = self._exchange(self.start(), request, allowance)
             except BaseException:  # Ctrl-C too: the reply would otherwise answer the next call
                 self.stop()
                 raise
@@ -92,7 +126,7 @@ class Worker:
             raise result
         return result
 
-    def _exchange(self, process: subprocess.Popen[bytes], request: bytes, compiling: bool) -> tuple[bool, Any]:
+    def _exchange(self, process: subprocess.Popen[bytes], request: bytes, allowance: Allowance) -> tuple[bool, Any]:
         reply: Future[tuple[bool, Any] | None] = Future()
 
         def talk() -> None:
@@ -109,16 +143,15 @@ class Worker:
         threading.Thread(target=talk, daemon=True).start()
         while not wait([reply], timeout=0.05).done:
             seconds, size = _usage(child)
-            if compiling and (seconds - seconds_before > COMPILE_SECONDS or size - bytes_before > COMPILE_BYTES):
-                message = f"Compiling takes more than {COMPILE_SECONDS} s or {COMPILE_BYTES >> 30} GB."
-                advice = "Look for a huge unrolled loop, array, macro or template."
-                raise KernelError(Finding("refused", None, message, advice))
+            is_over = seconds - seconds_before > allowance.seconds or size - bytes_before > allowance.gigabytes * 2**30
+            if allowance.refusal and is_over:
+                raise KernelError(allowance.refusal)
         if (answer := reply.result()) is not None:
             return answer
         process.kill()
         status = process.wait()
-        if compiling and status in (-6, -11):  # SIGABRT, SIGSEGV
-            raise KernelError(Finding("refused", None, "The compiler crashed on this source."))
+        if allowance.crash and status in (-6, -11):  # SIGABRT, SIGSEGV
+            raise KernelError(allowance.crash)
         raise WorkerFault(f"The worker process ended unexpectedly, with status {status}.")
 
 
