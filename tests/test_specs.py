@@ -1,8 +1,8 @@
 """Each requirement in openspec/specs names the tests that show it, and those exist."""
 
+import ast
 import re
-from functools import reduce
-from importlib import import_module
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,17 +11,34 @@ TESTS = Path(__file__).parent
 SPECS = sorted((TESTS.parent / "openspec" / "specs").glob("*/spec.md"))
 REQUIREMENT = re.compile(r"(?ms)^### Requirement: (.*?)$(.*?)(?=^#|\Z)")
 TESTS_LINE = re.compile(r"(?m)^Tests:((?:\s+`[^`\s]+`,?)+)\s*\Z")
-TEST_ID = re.compile(r"((?:\w+/)*test_\w+\.py)::((?:Test\w+::)?test_\w+)")
+TEST_ID = re.compile(r"([\w/]+\.py)::(?:(Test\w+)::)?(test_\w+)")
+
+
+@cache
+def definitions(path):
+    """Read and not imported, so that a test counts even where its GPU, browser or checkout is absent."""
+    return ast.parse(path.read_bytes()).body if path.is_file() else []
+
+
+def functions(statements):
+    return {node.name for node in statements if isinstance(node, ast.FunctionDef)}
+
+
+def methods(path, name):
+    """Of a class that the file defines or imports, with those that it inherits."""
+    for node in definitions(path):
+        if isinstance(node, ast.ClassDef) and node.name == name:
+            return functions(node.body).union(*(methods(path, ast.unparse(base)) for base in node.bases))
+        if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
+            return {found for home in {path.parent, TESTS} for found in methods(home / f"{node.module}.py", name)}
+    return set()
 
 
 def exists(test_id):
-    """By import, which sees inherited tests, and those that a machine with no GPU leaves out."""
-    if not (match := TEST_ID.fullmatch(test_id)) or not (path := TESTS / match[1]).is_file():
+    if not (match := TEST_ID.fullmatch(test_id)):
         return False
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(path.parent)
-        module = import_module(path.stem)
-    return callable(reduce(lambda owner, name: getattr(owner, name, None), match[2].split("::"), module))
+    file, suite, name = match.groups()
+    return name in (methods(TESTS / file, suite) if suite else functions(definitions(TESTS / file)))
 
 
 def faults(spec):
