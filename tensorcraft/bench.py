@@ -18,6 +18,7 @@ from tensorcraft.ops.operator import Arrays
 from tensorcraft.paths import RECORDED
 from tensorcraft.runtime import nvrtc
 from tensorcraft.runtime.gpu import GpuBackend
+from tensorcraft.status import working
 
 RECORDED_RUN = RECORDED / "bench.json"
 COLUMNS = ("µs", "rate", "of a copy", "of the fastest library")
@@ -144,11 +145,13 @@ def matching(text: str) -> list[Case]:
 
 def measure_cases(backend: GpuBackend, cases: list[Case]) -> Iterator[Row]:
     """PyTorch is among the peers if it is installed for CUDA."""
-    modules = {"cupy"} | ({"torch"} if find_spec("torch") and import_module("torch").cuda.is_available() else set())
-    for case in cases:
+    with working("Looking for PyTorch"):
+        modules = {"cupy"} | ({"torch"} if find_spec("torch") and import_module("torch").cuda.is_available() else set())
+    for number, case in enumerate(cases, start=1):
         operator, dtype = OPERATORS[case.operator], np.dtype(case.dtype)
         peers = [peer for peer in operator.peers if peer.module in modules and dtype in (peer.dtypes or [dtype])]
-        seconds = measure(backend, operator, case.sizes, {str(case): case.prepare}, peers, dtype)
+        with working(f"Timing row {number} of {len(cases)}, {case}"):
+            seconds = measure(backend, operator, case.sizes, {str(case): case.prepare}, peers, dtype)
         backend.xp.get_default_memory_pool().free_all_blocks()
         yield Row(case, seconds.pop(str(case)), seconds)
 

@@ -18,6 +18,7 @@ from tensorcraft.runtime.selection import choose
 from tensorcraft.runtime.simulated import SimulatedBackend
 from tensorcraft.runtime.tensor_maps import TensorMap, array_in, with_array
 from tensorcraft.runtime.worker import shared_worker
+from tensorcraft.status import working
 from tensorcraft.trace import Trace
 
 
@@ -62,7 +63,8 @@ class Kernel:
             SimulatedBackend().run(self._checked(device, grid, block, arguments, shared))
         else:
             launch = self._checked(device, grid, block, arguments, shared)
-            written, printed = shared_worker().call(supervised.run_host_arrays, launch)
+            with working(f"Running {self.name}"):
+                written, printed = shared_worker().call(supervised.run_host_arrays, launch)
             for place, array in written.items():
                 array_in(arguments[place])[...] = array
             print(printed, end="")
@@ -114,4 +116,5 @@ class Kernel:
 
 @lru_cache(maxsize=256)
 def _compile(source: str, names: tuple[str, ...], architecture: str) -> Compiled:
-    return shared_worker().compile(compile_kernels, source, names, architecture)
+    with working(f"Compiling {', '.join(names)}"):
+        return shared_worker().compile(compile_kernels, source, names, architecture)

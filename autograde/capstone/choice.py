@@ -10,6 +10,7 @@ from tensorcraft.findings import KernelError
 from tensorcraft.runtime.devices import Device
 from tensorcraft.runtime.pipeline import Pipeline, compile_pipeline
 from tensorcraft.runtime.worker import shared_worker
+from tensorcraft.status import working
 
 # The FP32 exercises that the model can use, by operator, the preferred one first.
 CANDIDATES = {
@@ -63,7 +64,8 @@ def choose_answers(sources: Mapping[str, str], device: Device, checked: bool, ba
 
 @lru_cache(maxsize=64)
 def _compiled(name: str, source: str, architecture: str) -> Pipeline:
-    return shared_worker().compile(compile_pipeline, source, EXERCISES[name].operator.offered, architecture)
+    with working(f"Compiling {name}"):
+        return shared_worker().compile(compile_pipeline, source, EXERCISES[name].operator.offered, architecture)
 
 
 _verdicts: dict[tuple[str, str, Device], str] = {}

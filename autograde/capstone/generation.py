@@ -1,8 +1,11 @@
 """Generate text in the worker, and start again without any answer that fails there."""
 
 import math
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +23,7 @@ from tensorcraft.runtime.selection import choose, current_backend
 from tensorcraft.runtime.simulated import reset_modules
 from tensorcraft.runtime.worker import shared_worker
 from tensorcraft.sim.launch import simulation_budget
+from tensorcraft.status import working
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class _Request:
     seed: int
     budget: float
     measure: bool
+    whereabouts: Path  # the worker cannot speak during a call, so it writes here how far it is
+
+    def tell(self, token: int, part: str) -> None:
+        self.whereabouts.write_text(f"token {token + 1} of {self.count}, {part}", encoding="utf-8")
 
 
 def generate(
@@ -56,15 +64,23 @@ def generate(
     temperature, seed = checked_number("temperature", temperature, least=0), checked_integer("seed", seed, 0, 2**63)
     if not 0 < budget < math.inf:
         raise ValueError(f"budget must be a positive number, not {budget}")
-    request, worker = _Request(model, tokens, count, temperature, seed, budget, measure), shared_worker()
+    with tempfile.TemporaryDirectory() as folder, working("Generating"):
+        request = _Request(model, tokens, count, temperature, seed, budget, measure, Path(folder, "whereabouts"))
+        result = _until_no_answer_fails(request, answers or {}, checked)
+    return replace(result, text=prompt + model.decode(result.tokens))
+
+
+def _until_no_answer_fails(request: _Request, sources: Mapping[str, str], checked: bool) -> Generation:
+    worker = shared_worker()
     device = worker.call(choose).device
     barred: dict[str, str] = {}
     while True:
-        choice = choose_answers(answers or {}, device, checked, barred)
-        result = worker.call(_attempt, request, choice.answers)
+        choice = choose_answers(sources, device, checked, barred)
+        request.whereabouts.write_text("reading the weights", encoding="utf-8")
+        with working(partial(request.whereabouts.read_text, encoding="utf-8")):
+            result = worker.call(_attempt, request, choice.answers)
         if isinstance(result, Generation):
-            text = prompt + model.decode(result.tokens)
-            return replace(result, text=text, set_aside=choice.set_aside | result.set_aside)
+            return replace(result, set_aside=choice.set_aside | result.set_aside)
         exercise, barred[exercise] = result.args
         if device.backend == "gpu":
             worker.stop()  # the kernel may still be running, or have spoilt the context
@@ -104,9 +120,9 @@ def _continue(request: _Request, weights: dict[str, Any], runner: Runner) -> Gen
     gpt2 = Gpt2(request.model, weights, runner, len(request.prompt) + request.count)
     rng, logits = np.random.default_rng(request.seed), []
     tokens: list[int] = []
-    for _ in range(request.count):
+    for token in range(request.count):
         runner.passes.append([])
-        logits.append(scores := gpt2.logits(tokens[-1:] or request.prompt))
+        logits.append(scores := gpt2.logits(tokens[-1:] or request.prompt, partial(request.tell, token)))
         if request.temperature:
             shares = np.cumsum(gpt2.probabilities((scores - scores.max()) / request.temperature), dtype=np.float64)
             tokens.append(int(np.argmax(shares > rng.random() * shares[-1])))

@@ -1,5 +1,6 @@
 """GPT-2's forward pass, as calls of the course's operators. It runs in the worker."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,20 @@ class Gpt2:
         shape = (1, model.heads, capacity, self._dim)
         self._caches = [[self._xp.zeros(shape, np.float32) for _ in "kv"] for _ in range(model.layers)]
 
-    def logits(self, tokens: list[int]) -> Any:
+    def logits(self, tokens: list[int], tell: Callable[[str], object]) -> Any:
         """The scores for the token after these: the whole prompt first, and then one token at a time."""
         start, self._length = self._length, self._length + len(tokens)
         embedded = self._weights["wte.weight"][self._xp.asarray(tokens)]
         x = self._add("positions", embedded, self._weights["wpe.weight"][start : self._length].copy())
         for layer, cache in enumerate(self._caches):
+            tell(f"layer {layer + 1} of {len(self._caches)}")
             prefix = f"h.{layer}."
             qkv = self._linear("q, k, v", prefix + "attn.c_attn", self._norm(prefix + "ln_1", x))
             mixed = self._attend(qkv, start, *cache)
             x = self._add("residual", x, self._linear("attention out", prefix + "attn.c_proj", mixed))
             hidden = self._linear("MLP up", prefix + "mlp.c_fc", self._norm(prefix + "ln_2", x), activate=True)
             x = self._add("residual", x, self._linear("MLP down", prefix + "mlp.c_proj", hidden))
+        tell("logits")
         scores = self._linear("logits", "head", self._norm("ln_f", x[-1:].copy()))
         return to_host(scores)[0, : self._model.vocabulary]
 
