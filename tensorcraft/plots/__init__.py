@@ -6,8 +6,10 @@ from tensorcraft.plots.fragment_layouts import fragments
 from tensorcraft.plots.global_sectors import sectors
 from tensorcraft.plots.measured import curves
 from tensorcraft.plots.outputs import wrong_outputs
-from tensorcraft.plots.performance import Mine, ladder, roofline
+from tensorcraft.plots.recorded import Mine
+from tensorcraft.plots.rooflines import roofline
 from tensorcraft.plots.shared_banks import banks
+from tensorcraft.plots.stage_ladder import ladder
 
 __all__ = [
     "Mine",

@@ -22,7 +22,7 @@ def load_mix(traces: Traces) -> Picture:
     labels = [display.number(end) if total.flops else "no arithmetic" for end, total in zip(ends, totals, strict=True)]
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.set(xlim=(0, 1.08 * ends.max() or 1), ylim=(len(traces) - 0.4, -0.6))
-    picture.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    picture.name_series(columns=3)
     title(axes, "Loads and stores for every 100 multiply-adds, as the source has them")
     return picture
 

@@ -34,6 +34,6 @@ def curves(heading: str, x: str, y: str, points: Curves, guides: Curves | None =
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         axis.set_minor_formatter(NullFormatter())
     if len(points) > 1:
-        picture.figure.legend(loc="outside lower center", ncols=len(points), frameon=False, fontsize=9)
+        picture.name_series(columns=len(points))
     title(axes, heading)
     return picture

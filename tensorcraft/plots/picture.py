@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -24,7 +25,7 @@ class Picture:
         widths: Sequence[float] | None = None,
     ) -> None:
         self.description, self.columns = description, columns
-        self.figure = Figure((width, height), layout="constrained", facecolor="white")
+        self.figure = Figure((width, height), 2 * _SCREEN_DPI, layout="constrained", facecolor="white")
         gaps = {"hspace": 0.15 * rows / height}  # about 0.15 inches between rows
         grid = self.figure.subplots(
             rows, columns, squeeze=False, height_ratios=heights, width_ratios=widths, gridspec_kw=gaps
@@ -43,9 +44,13 @@ class Picture:
         style: Any = {"loc": f"outside lower {side}", "frameon": False, "fontsize": 8, "columnspacing": 1}
         self.figure.legend(handles=patches, ncols=len(patches), **style)
 
+    def name_series(self, columns: int) -> None:
+        """A legend of whatever was drawn with a label."""
+        self.figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+
     def png(self) -> bytes:
         image = io.BytesIO()
-        self.figure.savefig(image, format="png", dpi=2 * _SCREEN_DPI)
+        FigureCanvasAgg(self.figure).print_png(image)  # `savefig` would draw everything twice
         return image.getvalue()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:

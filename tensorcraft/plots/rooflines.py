@@ -1,7 +1,6 @@
-"""The ladder of stages and the roofline: the recorded run, with a learner's own results on top."""
+"""Recorded stages, or traces, under the roofs that memory and arithmetic set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
 from typing import Any
@@ -10,74 +9,17 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from tensorcraft import display
-from tensorcraft.bench import CASES, Row, Run
+from tensorcraft.bench import Row, Run
 from tensorcraft.ops.catalog import OPERATORS
 from tensorcraft.ops.staged import trace_on_random_inputs
-from tensorcraft.plots.picture import BLUE, GREEN, GREY, ORANGE, RED, Picture, note, title
+from tensorcraft.plots.picture import BLUE, GREEN, GREY, ORANGE, RED, Picture, title
+from tensorcraft.plots.recorded import Mine, peer_name, recorded_stages
 from tensorcraft.plots.selection import Traces, named_traces
 from tensorcraft.sim.counters import SECTOR
+from tensorcraft.status import working
 from tensorcraft.trace import Trace
 
 _CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # a label that a line may cross
-
-
-@dataclass(frozen=True)
-class Mine:
-    """What is known of a learner's kernel. Without a GPU there is no fraction."""
-
-    intensity: float | None
-    fraction: float | None
-    of_model: bool = False  # the fraction is of the model answer's speed, where the peer could not be timed
-
-    def of_peer(self, model: Row) -> float:
-        return (self.fraction or 0) * (model.fraction if self.of_model else 1)
-
-
-def _peer(row: Row) -> str:
-    """Which of two ways to call one library was the faster is a matter of chance."""
-    return row.peer.removesuffix(" in PyTorch")
-
-
-def _recorded_stages(operator: str, up_to: str | None) -> tuple[str, dict[str, Row]]:
-    run = Run.load()
-    rows = {str(row.case.stage): row for row in run.rows if row.case.operator == operator and row.case.stage}
-    if not rows or (up_to and up_to not in rows):
-        raise ValueError(f"The recorded run has no {operator} stage {up_to or ''}".strip())
-    names = list(rows)[: list(rows).index(up_to) + 1] if up_to else list(rows)
-    last = rows[names[-1]].case  # stages of another type or shape belong on another ladder
-    alike = [name for name in names if (rows[name].case.dtype, rows[name].case.shape) == (last.dtype, last.shape)]
-    return f"recorded on an {run.device}", {name: rows[name] for name in alike}
-
-
-def ladder(operator: str, up_to: str | None = None, mine: Mapping[str, Mine] | None = None) -> Picture:
-    """Each stage's speed as a fraction of its peer's."""
-    unrecorded = set(CASES) - {row.case for row in Run.load().rows}
-    if up_to and any((case.operator, case.stage) == (operator, up_to) for case in unrecorded):
-        return note(f"The recorded run does not have the stage {up_to} of {operator} yet.")
-    recorded, rows = _recorded_stages(operator, up_to)
-    picture = Picture(f"the speed of each stage of {operator}", 9, 1.5 + 0.36 * len(rows))
-    (axes,) = picture.axes
-    fractions, last = [row.fraction for row in rows.values()], list(rows.values())[-1]
-    bars = axes.barh(list(rows), fractions, 0.6, color=BLUE, label=f"the model answer, {recorded}")
-    axes.bar_label(bars, [f"{display.number(row.rate)} {row.unit}" for row in rows.values()], padding=12, fontsize=9)
-    timed = {stage: own for stage, own in (mine or {}).items() if own.fraction and stage in rows}
-    if measured := {stage: own.of_peer(rows[stage]) for stage, own in timed.items()}:
-        label = f"yours, against the {'model' if any(own.of_model for own in timed.values()) else 'peer'} on your GPU"
-        axes.scatter(
-            list(measured.values()),
-            list(measured),
-            60,
-            ORANGE,
-            marker="D",
-            edgecolors="white",
-            zorder=3,
-            label=label,
-        )
-    axes.axvline(1, color=GREY, linestyle="--", linewidth=1, zorder=0)
-    axes.set(xlim=(0, max(1.05, 0.2 + max(fractions + list(measured.values())))), ylim=(len(rows) - 0.4, -0.6))
-    picture.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    title(axes, f"Fraction of {_peer(last)} ({display.number(last.rate / last.fraction)} {last.unit})")
-    return picture
 
 
 @cache
@@ -116,7 +58,7 @@ def _label_roofline(picture: Picture, bytes_counted: str) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
-    picture.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    picture.name_series(columns=2)
 
 
 def _trace_roofline(traces: Mapping[str, Trace]) -> Picture:
@@ -141,8 +83,8 @@ def _trace_roofline(traces: Mapping[str, Trace]) -> Picture:
         for dtype in ("float32", "float16")
     )
     (low, bandwidth), (high, _) = _roofs(single), _roofs(half)
-    _draw_roof(axes, f"{_peer(single)} FP32", low, bandwidth, left, right)
-    _draw_roof(axes, f"{_peer(half)} FP16", high, bandwidth, left, right)
+    _draw_roof(axes, f"{peer_name(single)} FP32", low, bandwidth, left, right)
+    _draw_roof(axes, f"{peer_name(half)} FP16", high, bandwidth, left, right)
     axes.text(1.3, bandwidth, f"global memory: {bandwidth:.2f} TB/s", va="top", color=GREY, fontsize=9, bbox=_CLEAR)
     axes.set(xlim=(left, right), ylim=(bandwidth * left, 3 * high))
     _label_roofline(picture, "loaded and stored")
@@ -152,24 +94,25 @@ def _trace_roofline(traces: Mapping[str, Trace]) -> Picture:
 
 def _stage_roofline(operator: str, up_to: str | None, mine: Mapping[str, Mine] | None) -> Picture:
     """A compute-bound operator's stages, under the roofs that memory and the vendor's library set."""
-    recorded, rows = _recorded_stages(operator, up_to)
+    recorded, rows = recorded_stages(operator, up_to)
     picture = Picture(f"the stages of {operator} on the roofline", 9, 3.6)
     (axes,) = picture.axes
     last = list(rows.values())[-1]
     first = next(iter(rows.values()))  # so that the roofs stay put as stages are added
     top, bandwidth = _roofs(first)
     narrowest, widest = top / bandwidth / 400, 18 * top / bandwidth
-    _draw_roof(axes, _peer(last), top, bandwidth, narrowest, widest)
+    _draw_roof(axes, peer_name(last), top, bandwidth, narrowest, widest)
     slope = f"global memory: {bandwidth:.2f} TB/s"
     axes.text(top / bandwidth / 12, top / 13, slope, va="top", color=GREY, fontsize=9)
-    for number, (stage, row) in enumerate(rows.items()):
-        point = _intensity(operator, stage), row.rate
+    with working(f"Tracing the stages of {operator}"):
+        points = {stage: (_intensity(operator, stage), row.rate) for stage, row in rows.items()}
+    for number, (stage, point) in enumerate(points.items()):
         axes.scatter(*point, 35, BLUE, zorder=3, label=None if number else f"the model answers, {recorded}")
         offset, side = (9, "left") if number % 2 == 0 else (-9, "right")  # the last stages lie close together
         axes.annotate(stage, point, (offset, -1), textcoords="offset points", ha=side, va="center", fontsize=8)
     own = (mine or {}).get(list(rows)[-1])
     if own and own.intensity and own.fraction:
-        label = f"yours, at its fraction of {_peer(last)}"
+        label = f"yours, at its fraction of {peer_name(last)}"
         height = own.of_peer(last) * top
         axes.scatter(own.intensity, height, 50, ORANGE, marker="D", edgecolors="white", zorder=4, label=label)
     elif own and own.intensity:

@@ -1,0 +1,33 @@
+"""What the pictures of speed share: the recorded stages, and a learner's own results."""
+
+from dataclasses import dataclass
+
+from tensorcraft.bench import Row, Run
+
+
+@dataclass(frozen=True)
+class Mine:
+    """What is known of a learner's kernel. Without a GPU there is no fraction."""
+
+    intensity: float | None
+    fraction: float | None
+    of_model: bool = False  # the fraction is of the model answer's speed, where the peer could not be timed
+
+    def of_peer(self, model: Row) -> float:
+        return (self.fraction or 0) * (model.fraction if self.of_model else 1)
+
+
+def peer_name(row: Row) -> str:
+    """Which of two ways to call one library was the faster is a matter of chance."""
+    return row.peer.removesuffix(" in PyTorch")
+
+
+def recorded_stages(operator: str, up_to: str | None) -> tuple[str, dict[str, Row]]:
+    run = Run.load()
+    rows = {str(row.case.stage): row for row in run.rows if row.case.operator == operator and row.case.stage}
+    if not rows or (up_to and up_to not in rows):
+        raise ValueError(f"The recorded run has no {operator} stage {up_to or ''}".strip())
+    names = list(rows)[: list(rows).index(up_to) + 1] if up_to else list(rows)
+    last = rows[names[-1]].case  # stages of another type or shape belong on another ladder
+    alike = [name for name in names if (rows[name].case.dtype, rows[name].case.shape) == (last.dtype, last.shape)]
+    return f"recorded on an {run.device}", {name: rows[name] for name in alike}
