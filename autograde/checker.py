@@ -18,6 +18,7 @@ from tensorcraft.runtime.devices import SIMULATOR, Device
 from tensorcraft.runtime.pipeline import Pipeline, compile_pipeline
 from tensorcraft.runtime.selection import Choice, choose
 from tensorcraft.runtime.worker import Worker, WorkerFault, shared_worker
+from tensorcraft.status import working
 
 MAX_FINDINGS = 6
 _MOST_OF_A_KIND = 2
@@ -34,12 +35,14 @@ def check(
     known: dict[str, Any] | None = None,
 ) -> Report:
     """`known` holds the results of an earlier check with the same arguments, and gains this one's."""
-    return _Check(exercise, source, seed, rules, worker or shared_worker(), {} if known is None else known).run()
+    with working(f"Checking {exercise.id}"):
+        return _Check(exercise, source, seed, rules, worker or shared_worker(), {} if known is None else known).run()
 
 
-def count(exercise: Exercise, source: str) -> Trial:
+def count(exercise: Exercise, source: str, known: dict[str, Any]) -> Trial:
     """What a correct answer does, counted as its technique is."""
-    return _Check(exercise, source, 0, DEFAULT_RULES, shared_worker(), {}).count()
+    with working(f"Counting {exercise.id}"):
+        return _Check(exercise, source, 0, DEFAULT_RULES, shared_worker(), known).count()
 
 
 class _Check:

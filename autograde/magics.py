@@ -12,9 +12,9 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
 from autograde import catalog, handout, recall
-from autograde.progress import stamp
 from autograde.reference import side_by_side
 from autograde.report import Report
+from autograde.stamp import stamp
 from tensorcraft.magics import numbered_as_shown
 from tensorcraft.ops.measure import COPY
 

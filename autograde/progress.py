@@ -1,27 +1,13 @@
 """A learner's progress, from the reports in their saved chapters. No kernel is compiled or run."""
 
-import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from autograde import stamp
 from autograde.catalog import PREDICTIONS
-from autograde.report import Report
 from autograde.saved import SavedChapter, saved_chapters
 from tensorcraft import display
-
-_STAMP = "tensorcraft"
-
-
-def stamp(report: Report) -> dict[str, Any]:
-    """Metadata for a report's output, which says what text it judged. Real marks never come from here."""
-    state = "passed" if report.passed else "correct" if report.correct else "not correct"
-    return {_STAMP: {_digest(report.exercise, report.source): "held for review" if report.passed is None else state}}
-
-
-def _digest(exercise: str, source: str) -> str:
-    return hashlib.sha256(f"{exercise}\n{source.strip()}".encode(errors="replace")).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -63,12 +49,12 @@ def _row(chapter: SavedChapter, folder: Path) -> Row:
         digest: state
         for cell in chapter.cells
         for output in cell.outputs
-        for digest, state in output.get("metadata", {}).get(_STAMP, {}).items()
+        for digest, state in output.get("metadata", {}).get(stamp.KEY, {}).items()
     }
     row = Row(chapter.name, chapter.path.relative_to(folder).as_posix(), {}, [], [])
     for (role, name), text in chapter.answers.items():
         if role == "exercise":
-            row.exercises[name] = verdicts.get(_digest(name, text), "not run") if text else "not begun"
+            row.exercises[name] = verdicts.get(stamp.digest(name, text), "not run") if text else "not begun"
         elif role == "prediction":
             row.predictions.append(PREDICTIONS[name].judge(text or "").right)
         else:

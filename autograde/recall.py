@@ -6,6 +6,8 @@ This is for learners. A class's marks are always worked out afresh, and so is ev
 import hashlib
 import pickle
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +15,32 @@ from autograde import checker
 from autograde.exercise import Exercise
 from autograde.report import Report
 from autograde.rules import DEFAULT_RULES, Rules
+from autograde.trials import Trial
 from tensorcraft.paths import PACKAGE
 from tensorcraft.runtime.disk import load_cached, store_cached
 
 
 def check(exercise: Exercise, source: str, seed: int = 0, rules: Rules = DEFAULT_RULES) -> Report:
-    name = f"checked-{hashlib.sha256(exercise.id.encode()).hexdigest()}"
+    with _remembered("answer", exercise, source, seed, rules) as known:
+        return checker.check(exercise, source, seed, rules, known=known)
+
+
+def count(whose: str, exercise: Exercise, source: str) -> Trial:
+    with _remembered(whose, exercise, source, 0, DEFAULT_RULES) as known:
+        return checker.count(exercise, source, known)
+
+
+@contextmanager
+def _remembered(whose: str, exercise: Exercise, source: str, seed: int, rules: Rules) -> Iterator[dict[str, Any]]:
+    name = "checked-" + hashlib.sha256(f"{whose} {exercise.id}".encode()).hexdigest()
     key = hashlib.sha256(repr((source, seed, rules, rules.secret, _version(exercise))).encode()).hexdigest()
     # Pickled apart, since another version's classes may not load.
     last_key, last_results = load_cached(name) or ("", b"")
     known: dict[str, Any] = pickle.loads(last_results) if last_key == key else {}
-    count = len(known)
-    report = checker.check(exercise, source, seed, rules, known=known)
-    if len(known) > count:
+    size = len(known)
+    yield known
+    if len(known) > size:
         store_cached(name, (key, pickle.dumps(known)))
-    return report
 
 
 def _version(exercise: Exercise) -> list[object]:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from autograde import checker, editions
+from autograde import editions, recall
 from autograde.budgets import sector_bytes
 from autograde.exercise import Exercise
 from autograde.report import Report
@@ -42,7 +42,7 @@ class SideBySide:
 
 def side_by_side(exercise: Exercise, report: Report) -> SideBySide:
     reference = editions.without_markers(exercise.model_answer)
-    mine, theirs = checker.count(exercise, report.source), checker.count(exercise, reference)
+    mine, theirs = recall.count("answer", exercise, report.source), recall.count("reference", exercise, reference)
     rows = {}
     if report.speed and report.speed.model_seconds:
         rows["microseconds"] = 1e6 * report.speed.seconds, 1e6 * report.speed.model_seconds

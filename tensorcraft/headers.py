@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import re
-import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from tensorcraft.paths import INCLUDE, KERNELS, PACKAGE
 from tensorcraft.runtime import arithmetic
 from tensorcraft.runtime.declarations import kernel_declarations, launch_comments
 from tensorcraft.runtime.devices import FEATURES, architecture
+from tensorcraft.runtime.disk import write_whole
 from tensorcraft.runtime.pipeline import LaunchLine
 
 _WRITTEN = PACKAGE / "templates" / "cpp"
@@ -49,10 +49,7 @@ def get_include() -> str:
     folder = user_cache_path("tensorcraft") / f"include-{hashlib.sha256(repr(files).encode()).hexdigest()[:16]}"
     for name, text in files.items():
         if not (path := folder / "tensorcraft" / name).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(text.encode())
-            Path(file.name).replace(path)  # whole or not at all, for builds that run side by side
+            write_whole(path, text.encode())  # for builds that run side by side
     return str(folder)
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings, filterwarnings
 
 import nbformat
 from filelock import FileLock, Timeout
@@ -47,7 +48,8 @@ def _autograde(converter: Any) -> None:
     course = converter.coursedir
     try:
         settings = class_file.read(Path(course.root))
-        with _only_writer(converter), Gradebook(course.db_url, course.course_id) as book:
+        with _only_writer(converter), Gradebook(course.db_url, course.course_id) as book, catch_warnings():
+            filterwarnings("ignore", module="nbgrader.api")  # SQLAlchemy's, about every new submission
             _Batch(converter, settings, book).run()
     except (ValueError, NoJudges, BackendError, CompilerMissing, WorkerFault) as error:
         converter.log.error("%s", error)

@@ -26,7 +26,7 @@ def enter(entry: Any, record: Record, earlier: Record) -> None:
 
 
 def _enter_one(mark: Mark, grade: Any, comment: Any, is_unchanged: bool) -> None:
-    remarks = mark.holds + mark.notes
+    remarks = mark.holds + mark.notes or ["No response."] * (not mark.answers)
     if grade is not None:
         grade.auto_score = mark.outcome.score if mark.outcome else None if mark.answers else 0.0
         if grade.manual_score is None:

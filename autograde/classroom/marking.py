@@ -74,7 +74,7 @@ class Marking:
     def _judged(self, cell: NotebookNode) -> Mark:
         mark, declared = self._unjudged(cell), self._settings.catalog
         if mark.role not in MAGICS:
-            return replace(mark, notes=[] if mark.answers else ["No response."])
+            return mark
         outcomes = {
             text: self._judges.outcome(declared.exercises[mark.question], text)
             if mark.role == "exercise"
@@ -84,8 +84,7 @@ class Marking:
         source, outcome = max(
             outcomes.items(), key=lambda pair: (pair[1].score + pair[1].pending_points, pair[1].score)
         )
-        notes = [] if mark.answers else ["No response."]
-        notes += [f"Of {mark.answers} different answers, the best was marked."] * (mark.answers > 1)
+        notes = [f"Of {mark.answers} different answers, the best was marked."] * (mark.answers > 1)
         earlier = self._same_as_earlier(cell)
         if earlier and earlier.outcome and _lacks_only_the_speed_of(outcome, earlier.outcome):
             return replace(earlier, notes=[*notes, STANDS])

@@ -36,7 +36,7 @@ class Record:
     @property
     def flags(self) -> list[str]:
         """What an instructor should know, though it may hold no mark."""
-        notes = [f"{mark.question}: {note}" for mark in self.marks.values() if mark.answers for note in mark.notes]
+        notes = [f"{mark.question}: {note}" for mark in self.marks.values() for note in mark.notes]
         return self.remarks + notes
 
 
