@@ -88,3 +88,11 @@ def test_a_launch_too_large_to_simulate_is_refused():
     (finding,) = kernel.trace(2**31 - 1, 1024, floats(1)).findings
     assert finding.kind == "timeout"
     assert "too much work" in finding.message
+
+
+@pytest.mark.parametrize("staying", [32, 16])
+def test_threads_that_skip_a_barrier_and_end_release_it(staying):
+    """As PTX says of `exit`. The compiler makes the same code of this `if` and of an early return."""
+    body = f"if (t < {staying}) {{ s[t] = in[t]; __syncthreads(); out[t] = s[t ^ 1]; }}"
+    outcome = simulate(f"{faults.HEAD}{body}}}")
+    assert (outcome.finished, outcome.findings) == (True, [])
