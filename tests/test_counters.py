@@ -79,3 +79,52 @@ def test_a_trace_shows_its_lines_as_text():
     ).trace(1, 32, floats(256))
     assert "sectors a request: 32" in repr(trace)
     assert "// &lt;b&gt;" in trace._repr_html_()
+
+
+_COPIES = {
+    "bulk": """if (t == 0) {
+        landed[step % 2].arrive_expecting(512);
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 512, [%2];"
+                     :: "r"(tc::shared_address(tiles[step % 2])), "l"(in + 128 * step),
+                        "r"(tc::shared_address(&landed[step % 2])) : "memory");
+    } else {
+        landed[step % 2].arrive();
+    }""",
+    "small": """tc::copy_async(&tiles[step % 2][4 * t], in + 128 * step + 4 * t, true);
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];"
+                 :: "r"(tc::shared_address(&landed[step % 2])) : "memory");""",
+}
+
+
+@pytest.mark.parametrize("copy", _COPIES)
+@pytest.mark.parametrize(("ahead", "overlapped_steps"), [(0, 0), (1, 7)])
+def test_a_copy_is_on_its_way_until_the_wait_on_its_mbarrier(copy, ahead, overlapped_steps):
+    source = f"""#include "async_copy.cuh"
+    __global__ void k(const float* in, float* out, int ahead, int steps) {{
+        __shared__ __align__(128) float tiles[2][128];
+        __shared__ tc::Barrier landed[2];
+        const int t = threadIdx.x;
+        if (t < 2) landed[t].init(32);
+        tc::publish_barriers<1>();
+        auto request = [&](int step) {{ {_COPIES[copy]} }};
+        float sum = 0.0f;
+        if (ahead) request(0);
+        for (int step = 0; step < steps; ++step) {{
+            if (step + ahead < steps) request(step + ahead);
+            landed[step % 2].wait(step / 2 % 2);
+            sum += tiles[step % 2][t];
+            __syncthreads();
+        }}
+        out[t] = sum;
+    }}"""
+    trace = tc.Kernel(source, "k").trace(1, 32, floats(1024), np.zeros(32, np.float32), ahead, 8)
+    assert trace.findings == []
+    assert (trace.total.flops, trace.total.overlapped_flops) == (8 * 32, overlapped_steps * 32)
+
+
+def test_of_hoppers_stages_only_the_specialised_one_overlaps():
+    plain, specialised = (
+        tc.trace_stage("gemm", stage, M=128, N=128, K=512).total for stage in ("wgmma", "specialized")
+    )
+    assert plain.overlapped_flops == 0
+    assert specialised.overlapped_flops > specialised.flops / 2

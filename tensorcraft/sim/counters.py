@@ -41,7 +41,7 @@ class Counts:
         self.idle_flops = 0  # that the masked lanes of a warp sit out
         self.load_runs = 0  # per lane: runs of global loads with no store between them
         self.atomics = 0  # per lane
-        self.overlapped_flops = 0  # between a global load and the next store to shared memory
+        self.overlapped_flops = 0  # between a global load and the next store to shared memory, or a copy's wait
         self.barriers = 0  # per block
         self.divergent_branches = 0  # per warp
         self.tiles = 0  # see Counters.barrier
@@ -105,7 +105,7 @@ class Counters:
             self.lines[0].overlapped_flops += total * int(np.count_nonzero(lanes.mask[self._loading]))
 
     def copies_in_flight(self, blocks: Array) -> None:
-        self._loading = blocks.copy()
+        self._loading = blocks
 
     def branch(self, line: int, taken: Lanes, not_taken: Lanes) -> None:
         split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)

@@ -92,6 +92,13 @@ class Pending:
         # Rows: the transfers that write a cell, those that read it, and the line of the latest.
         self._busy: dict[Region, Array] = {}
 
+    def blocks_loading(self, blocks: int) -> Array:
+        """Which blocks have a copy to their shared memory that nothing has waited for."""
+        loading = self.groups["copy"].blocks_waiting(blocks)
+        for (block, _), barrier in self.mbarriers.items():
+            loading[block] |= any(transfers for transfers, _, _ in barrier.incoming)
+        return loading
+
     def begin(self, transfer: Transfer) -> None:
         region = transfer.access.region
         if region not in self._busy:

@@ -38,3 +38,9 @@ def finish(state: State, transfers: Iterable[Transfer], stamp: int | None = None
             state.origins.store(target, transfer.origins)
             state.races.note_writer(target, stamp)
         state.progress += 1
+
+
+def recount_copies(state: State) -> None:
+    """Call it when copies have set out or landed, so that the counters know which arithmetic overlaps one."""
+    if state.counters:
+        state.counters.copies_in_flight(state.pending.blocks_loading(len(state.blocks)))

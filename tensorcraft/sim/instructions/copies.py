@@ -34,10 +34,9 @@ def group_step(instruction: Instruction, kind: str) -> Step:
         state.pending.groups[kind].committed[state.lanes.ids] += 1
 
     def wait(state: State) -> None:
-        groups = state.pending.groups[kind]
-        transfer.finish(state, groups.take(state.lanes, still_running))
-        if state.counters and kind == "copy":
-            state.counters.copies_in_flight(groups.blocks_waiting(len(state.blocks)))
+        transfer.finish(state, state.pending.groups[kind].take(state.lanes, still_running))
+        if kind == "copy":
+            transfer.recount_copies(state)
 
     return commit if "commit_group" in instruction.modifiers else wait
 
@@ -66,8 +65,7 @@ def _small_copy(instruction: Instruction, operands: Operands) -> Step:
         for part in access.resolve(state, read_target(state), 4, size // 4, line, "copies to"):
             part_origins = None if origins is None else origins[part.lanes.mask]
             state.pending.groups["copy"].add(transfer.begin_write(state, part, words[part.lanes.mask], part_origins))
-        if state.counters:
-            state.counters.copies_in_flight(state.pending.groups["copy"].blocks_waiting(len(state.blocks)))
+        transfer.recount_copies(state)
 
     return step
 
@@ -210,8 +208,7 @@ def _load(
         copy = transfer.begin_write(state, _resolve_whole(state, lane, there[:-1], line, "copies to"), words, origins)
         for signalled, _ in barriers_at(state, Crew(state.lanes.mask.shape, np.array([lane])), there[-1:], line):
             signalled.incoming.append(([copy], words.nbytes, 0))
-    if state.counters:
-        state.counters.copies_in_flight(state.live.blocks)
+    transfer.recount_copies(state)
 
 
 def _store(state: State, lane: int, in_shared: Array, in_global: Array, line: int) -> None:

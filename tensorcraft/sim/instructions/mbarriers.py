@@ -110,6 +110,7 @@ def _wait(instruction: Instruction, operands: Operands) -> Step:
                 transfers, size, arrivals = barrier.incoming.pop(0)
                 transfer.finish(state, transfers, state.races.clocks.agent_acts(barrier.agent, barrier.heard))
                 barrier.update(arrivals, -size)
+                transfer.recount_copies(state)
             ended.flat[ids] = passed = parities[ids] != barrier.phase % 2
             if passed.any() and barrier.published is not None:
                 state.races.clocks.acquire(ids[passed], barrier.published)
