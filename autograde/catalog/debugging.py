@@ -1,5 +1,5 @@
 from autograde import budgets
-from autograde.catalog.memory import FEW_CONFLICTS
+from autograde.catalog.memory import CONFLICT_FREE_TILE
 from autograde.exercise import Case, Exercise
 from autograde.prediction import Prediction
 from autograde.report import CORRECTNESS
@@ -73,7 +73,7 @@ EXERCISES = (
         "slow",
         CHAPTER,
         _SQUARES,
-        (_ALONG_ROWS, FEW_CONFLICTS),
+        (_ALONG_ROWS, CONFLICT_FREE_TILE),
         lookalikes=_unturned,
         counted={"n": 256},
         gates=CORRECTNESS,

@@ -60,12 +60,13 @@ _BOTH_SIDES = budgets.traffic_per_output(
     "Only the reads of the tile go down a column.",
 )
 # Per output, since merging changes the requests. Where ptxas fails to merge, this errs in the answer's favour.
-FEW_CONFLICTS = Budget(
+CONFLICT_FREE_TILE = Budget(
     "bank conflicts for every 32 outputs",
-    2,
+    0,
     lambda tally: 32 * budgets.bank_conflicts(tally.total) / tally.outputs,
     "Lanes that go down a column of the tile meet in the same banks. Give the tile a row length that has no factor "
-    "in common with 32; the number of rows makes no difference.",
+    "in common with 32; the number of rows makes no difference. And keep it a whole warp wide: lanes that lie in "
+    "two of its rows can meet too.",
     budgets.bank_conflicts,
 )
 _WIDE = (
@@ -94,7 +95,7 @@ _GELU_CASES = (
 EXERCISES = (
     _transpose("naive", _ONE_SIDE),
     _transpose("shared", _BOTH_SIDES),
-    _transpose("padded", _BOTH_SIDES, FEW_CONFLICTS),
+    _transpose("padded", _BOTH_SIDES, CONFLICT_FREE_TILE),
     Exercise(
         ELEMENTWISE["gelu"],
         "vectorized",

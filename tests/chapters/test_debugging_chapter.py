@@ -27,6 +27,7 @@ class TestDebugging(ChapterSuite):
         ),
         "barrier deleted": ("debug.barrier", ("__syncthreads();  //", "//"), "race", "piece", 0),
         "no padding": ("debug.slow", ("TILE + 1]", "TILE]"), "technique", "row length", 0),
+        "even padding": ("debug.slow", ("TILE + 1]", "TILE + 2]"), "technique", "row length", 0),
         "lanes down a column": (
             "debug.slow",
             ("i = step + ty, j = tx;  //", "i = tx, j = step + ty;  //"),

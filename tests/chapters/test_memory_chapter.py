@@ -31,6 +31,12 @@ class TestMemory(ChapterSuite):
             *("technique", "along a row of `out`", 5),
         ),
         "a spare row": ("transpose.padded", ("[TILE][TILE + 1]", "[TILE + 1][TILE]"), "technique", "number of rows", 5),
+        "two spare floats": ("transpose.padded", ("TILE + 1]", "TILE + 2]"), "technique", "Counted: 1 bank", 5),
+        "a tile narrower than a warp": (
+            "transpose.padded",
+            ("TILE = 32, ROWS_AT_ONCE = 8", "TILE = 16, ROWS_AT_ONCE = 16"),
+            *("technique", "a whole warp wide", 5),
+        ),
         "four spare floats": ("transpose.padded", ("TILE + 1]", "TILE + 4]"), "technique", "Counted: 3 bank", 5),
         "store unguarded": (
             "transpose.padded",
@@ -68,7 +74,7 @@ class TestMemory(ChapterSuite):
             "transpose.shared",
             *("TILE = 32, ROWS_AT_ONCE = 8", "TILE = 16, ROWS_AT_ONCE = 16"),
         ),
-        "a small padded tile": ("transpose.padded", "TILE = 32, ROWS_AT_ONCE = 8", "TILE = 16, ROWS_AT_ONCE = 16"),
+        "another odd pitch": ("transpose.padded", "TILE + 1]", "TILE + 3]"),
         "a swizzle in place of padding": (
             "transpose.padded",
             *("TILE + 1]", "TILE]"),
