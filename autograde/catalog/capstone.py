@@ -3,7 +3,7 @@ import numpy as np
 from autograde import budgets
 from autograde.exercise import Case, Exercise
 from autograde.prediction import Prediction
-from tensorcraft.ops.elementwise import OF_ONE
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS
 from tensorcraft.ops.matvec import MATVEC, TIMED
 from tensorcraft.ops.operator import Arrays
 
@@ -16,7 +16,7 @@ def _sizes(n: int, k: int, activate: int) -> dict[str, int]:
 
 def _slips(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     terms = inputs["x"].astype(np.float64) * inputs["W"][:, index[0]]
-    product, bias, gelu = terms.sum(), float(inputs["bias"][index]), OF_ONE["gelu_tanh"]
+    product, bias, gelu = terms.sum(), float(inputs["bias"][index]), ACTIVATION_FUNCTIONS["gelu_tanh"]
     sums = {"the result without the bias": product}
     for step in (step for step in (8, 16, 32, 64, 128) if step < len(terms)):
         whole = len(terms) // step * step

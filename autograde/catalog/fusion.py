@@ -7,7 +7,7 @@ from autograde.budgets import Budget
 from autograde.catalog.softmax_norms import NOT_IN_LOCAL_MEMORY, TINY, row_cases, wrong_rmsnorms
 from autograde.exercise import Case, Edit, Exercise
 from autograde.prediction import Prediction
-from tensorcraft.ops.elementwise import OF_ONE
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS
 from tensorcraft.ops.fusion import RESIDUAL_RMSNORM, SWIGLU
 from tensorcraft.ops.gemm import GEMM_FUSED
 from tensorcraft.ops.operator import Arrays
@@ -20,7 +20,7 @@ def _wrong_epilogues(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]
     product, bias = inputs["A"][row].astype(np.float64) @ inputs["B"][:, col], inputs["bias"]
 
     def gelu(value: float, form: str = "gelu") -> float:
-        return float(OF_ONE[form](np.array([value]))[0])
+        return float(ACTIVATION_FUNCTIONS[form](np.array([value]))[0])
 
     return {
         "the product alone, with no bias or GELU": product,
@@ -51,7 +51,7 @@ def _wrong_residual_norms(inputs: Arrays, index: tuple[int, ...]) -> dict[str, f
 
 def _wrong_swiglus(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     gate, up = (inputs[name][[index[0]]].astype(np.float64) for name in ("gate", "up"))
-    silu, sigmoid = OF_ONE["silu"], OF_ONE["sigmoid"]
+    silu, sigmoid = ACTIVATION_FUNCTIONS["silu"], ACTIVATION_FUNCTIONS["sigmoid"]
     found = {
         "`up` alone": up,
         "silu(gate), not multiplied by `up`": silu(gate),

@@ -2,7 +2,8 @@ from autograde import budgets
 from autograde.budgets import Budget, Tally
 from autograde.exercise import Case, Exercise
 from autograde.prediction import Prediction
-from tensorcraft.ops.elementwise import ELEMENTWISE, OF_ONE
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS
+from tensorcraft.ops.elementwise import ELEMENTWISE
 from tensorcraft.ops.operator import Arrays
 from tensorcraft.ops.transpose import TRANSPOSE
 
@@ -24,9 +25,9 @@ def _misplaced(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
 def _other_functions(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     x, (i,) = inputs["x"], index
     found = {"the input itself: `gelu_of` was not applied to them": x[i]}
-    found["the tanh approximation, where the exact form is asked for"] = OF_ONE["gelu_tanh"](float(x[i]))
+    found["the tanh approximation, where the exact form is asked for"] = ACTIVATION_FUNCTIONS["gelu_tanh"](float(x[i]))
     group = x[i - i % 4 :][:4]
-    for member, result in zip("xyzw", OF_ONE["gelu"](group.astype(float)), strict=False):
+    for member, result in zip("xyzw", ACTIVATION_FUNCTIONS["gelu"](group.astype(float)), strict=False):
         found[f"the result for `.{member}` of their group of four: each member needs its own"] = result
     return found
 

@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorcraft.ops.activation_reference import activated
 from tensorcraft.ops.conv2d_problem import Axis
 from tensorcraft.ops.dtypes import namespace, taken, widened
-from tensorcraft.ops.elementwise import OF_ONE
 from tensorcraft.ops.gemm_reference import sum_of_products
-from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected
-
-_STEEPEST = 1.13  # of any activation
+from tensorcraft.ops.operator import Arrays, Expected
 
 
 def convolution(given: Arrays, images: Any = slice(None)) -> dict[str, Expected]:
@@ -29,8 +27,7 @@ def convolution(given: Arrays, images: Any = slice(None)) -> dict[str, Expected]
         weight = xp.concatenate([weight, widened(given["bias"]).reshape(groups, -1, 1)], axis=2)
     values, tolerance = (each.swapaxes(0, 1).reshape(shape) for each in sum_of_products(windows, weight.swapaxes(1, 2)))
     if "activation" in given:
-        tolerance = _STEEPEST * tolerance + 16 * FP32_ROUNDOFF * abs(values)
-        values = OF_ONE[given["activation"]](values)
+        values, tolerance = activated(given["activation"], values, tolerance)
     return {"y": Expected.stored_as(given["x"].dtype, values, tolerance)}
 
 

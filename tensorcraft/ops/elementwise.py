@@ -1,6 +1,5 @@
 """Functions of each element, or of each pair of elements. One kernel template serves them all."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorcraft.division import cdiv
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS, ALPHA, SLOPE, activation_tolerance
 from tensorcraft.ops.checks import check_alike, checked_number
 from tensorcraft.ops.dtypes import CPP_TYPES, FP16, FP32
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Peer, Stage, benchmarks
@@ -16,38 +16,7 @@ from tensorcraft.ops.strided import THREADS, VECTORS, View, launch_strided
 from tensorcraft.runtime.plan import VECTOR_BYTES, Plan, Slot
 from tensorcraft.runtime.planned import planned
 
-_SLOPE, _ALPHA = 0.01, 1.0
-
-
-def _erf(x: Any) -> Any:
-    if isinstance(x, np.ndarray):
-        return np.vectorize(math.erf, otypes=[float])(x)
-    from cupyx.scipy.special import erf
-
-    return erf(x)
-
-
-def _sigmoid(x: Any) -> Any:
-    return np.exp(-np.logaddexp(0, -x))
-
-
-OF_ONE: dict[str, Callable[[Any], Any]] = {
-    "relu": lambda x: np.maximum(x, 0),
-    "leaky_relu": lambda x: np.maximum(x, _SLOPE * x),
-    "elu": lambda x: np.maximum(x, 0) + _ALPHA * np.expm1(np.minimum(x, 0)),
-    "gelu": lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))),
-    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
-    "silu": lambda x: x * _sigmoid(x),
-    "sigmoid": _sigmoid,
-    "tanh": np.tanh,
-    "softplus": lambda x: np.logaddexp(0, x),
-}
 _OF_TWO = ("add", "subtract", "multiply", "divide", "minimum", "maximum")
-
-
-def activation_tolerance(x: Any, y: Any) -> Any:
-    """Where a gate has nearly closed, the error follows the size of the input, not that of the result."""
-    return 8 * FP32_ROUNDOFF * (abs(y) + np.minimum(abs(x), 6) / 2)
 
 
 def _of_one(function: Callable[[Any], Any], arrays: Arrays, rows: Any) -> dict[str, Expected]:
@@ -67,7 +36,7 @@ _STAGE_SIZES = {"gelu": 1 << 26, "add": 1 << 24}
 
 def _operator(name: str) -> Operator:
     inputs, stages = ("x", "y") if name in _OF_TWO else ("x",), _STAGES.get(name, {})
-    constant = {"leaky_relu": _SLOPE, "elu": _ALPHA}.get(name, 0.0)
+    constant = {"leaky_relu": SLOPE, "elu": ALPHA}.get(name, 0.0)
 
     def of_two(given: Arrays, rows: Any) -> dict[str, Expected]:
         return {"z": _of_two(getattr(np, name), given["x"][rows], given["y"][rows])}
@@ -82,7 +51,7 @@ def _operator(name: str) -> Operator:
         sizes=("n",),
         inputs=dict.fromkeys(inputs, ("n",)),
         outputs={"z" if name in _OF_TWO else "y": ("n",)},
-        reference=of_two if name in _OF_TWO else partial(_of_one, OF_ONE[name]),
+        reference=of_two if name in _OF_TWO else partial(_of_one, ACTIVATION_FUNCTIONS[name]),
         flops=lambda sizes: sizes["n"],
         call=lambda given, stage: _map(given["x"], given.get("y"), None, name, stage, constant),
         stages=stages,
@@ -92,7 +61,7 @@ def _operator(name: str) -> Operator:
     )
 
 
-ELEMENTWISE = {name: _operator(name) for name in (*OF_ONE, *_OF_TWO)}
+ELEMENTWISE = {name: _operator(name) for name in (*ACTIVATION_FUNCTIONS, *_OF_TWO)}
 ADD = ELEMENTWISE["add"]
 # A first exercise. `add` does the same by broadcasting.
 BIAS = Operator(
@@ -157,11 +126,11 @@ def relu(x: Any, *, out: Any = None) -> Any:
     return _map(x, None, out, "relu", None, 0.0)
 
 
-def leaky_relu(x: Any, negative_slope: float = _SLOPE, *, out: Any = None) -> Any:
+def leaky_relu(x: Any, negative_slope: float = SLOPE, *, out: Any = None) -> Any:
     return _map(x, None, out, "leaky_relu", None, checked_number("negative_slope", negative_slope))
 
 
-def elu(x: Any, alpha: float = _ALPHA, *, out: Any = None) -> Any:
+def elu(x: Any, alpha: float = ALPHA, *, out: Any = None) -> Any:
     return _map(x, None, out, "elu", None, checked_number("alpha", alpha))
 
 

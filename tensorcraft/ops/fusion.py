@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from tensorcraft.ops import rows_tuned
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS, activation_tolerance
 from tensorcraft.ops.checks import check_alike, check_choice, check_shape, checked_number, rows_and_cols
 from tensorcraft.ops.dtypes import FLOATS, FP16, FP32, narrowed, taken, widened
-from tensorcraft.ops.elementwise import OF_ONE, activation_tolerance, launch_map, launch_strided_map
+from tensorcraft.ops.elementwise import launch_map, launch_strided_map
 from tensorcraft.ops.operator import Arrays, Expected, Operator, Peer, Sizes, Stage, benchmarks
 from tensorcraft.ops.rows import LAYERNORM, RMSNORM, checked_sizes
 from tensorcraft.ops.staged import plan_stage
@@ -68,7 +69,7 @@ RESIDUAL_LAYERNORM = _with_residual("residual_layernorm", LAYERNORM, benchmarks=
 
 
 def _swiglu(dtype: Any, gate: Any, up: Any) -> dict[str, Expected]:
-    opened = OF_ONE["silu"](gate)
+    opened = ACTIVATION_FUNCTIONS["silu"](gate)
     return {"y": Expected.stored_as(dtype, opened * up, activation_tolerance(gate, opened) * abs(up))}
 
 

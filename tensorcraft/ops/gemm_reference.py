@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from tensorcraft.ops.activation_reference import activated
 from tensorcraft.ops.dtypes import FP8, INT8, taken, widened
-from tensorcraft.ops.elementwise import OF_ONE
 from tensorcraft.ops.gemm_product import usual_result
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected
 
@@ -24,8 +24,6 @@ def product(a: Any, b: Any, rows: Any, roundoff: float = 0.0) -> dict[str, Expec
 
 
 def product_with_bias_and_gelu(given: Arrays, rows: Any) -> dict[str, Expected]:
-    """GELU's slope is at most 1.13."""
     values, tolerance = sum_of_products(taken(given["A"], rows), widened(given["B"]))
-    values = values + widened(given["bias"])
-    tolerance = 1.13 * tolerance + 16 * FP32_ROUNDOFF * abs(values)
-    return {"C": Expected.stored_as(given["A"].dtype, OF_ONE["gelu"](values), tolerance)}
+    values, tolerance = activated("gelu", values + widened(given["bias"]), tolerance)
+    return {"C": Expected.stored_as(given["A"].dtype, values, tolerance)}

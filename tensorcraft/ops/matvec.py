@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS, STEEPEST, activation_tolerance
 from tensorcraft.ops.dtypes import FP32, widened
-from tensorcraft.ops.elementwise import OF_ONE, activation_tolerance
 from tensorcraft.ops.gemm import gemm
 from tensorcraft.ops.gemm_reference import sum_of_products
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Stage, benchmarks
@@ -12,7 +12,6 @@ from tensorcraft.runtime.plan import Plan, Slot
 from tensorcraft.runtime.planned import planned
 
 TIMED = {"N": 12288, "K": 4096, "activate": 1}
-_STEEPEST_GELU = 1.13
 
 
 def _reference(given: Arrays, rows: Any) -> dict[str, Expected]:
@@ -21,8 +20,8 @@ def _reference(given: Arrays, rows: Any) -> dict[str, Expected]:
     sums, tolerance = sums + bias, tolerance + (4 + given["K"] ** 0.5) * FP32_ROUNDOFF * abs(bias)
     if not given["activate"]:
         return {"y": Expected(sums, tolerance)}
-    y = OF_ONE["gelu_tanh"](sums)
-    return {"y": Expected(y, _STEEPEST_GELU * tolerance + activation_tolerance(sums, y))}
+    y = ACTIVATION_FUNCTIONS["gelu_tanh"](sums)
+    return {"y": Expected(y, STEEPEST * tolerance + activation_tolerance(sums, y))}
 
 
 def _call(given: Arrays, stage: str | None) -> Any:

@@ -18,8 +18,8 @@ from support import floats
 
 import tensorcraft as tc
 from tensorcraft.ops import gemm_tilings
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS
 from tensorcraft.ops.dtypes import BF16, E4M3, E5M2, FP16, FP32, INT8, INT32, widened
-from tensorcraft.ops.elementwise import OF_ONE
 from tensorcraft.ops.gemm import GEMM, GEMM_BATCHED, GEMM_FUSED, GEMM_TF32, GEMM_TRANSPOSED
 from tensorcraft.ops.gemm_product import ACTIVATIONS
 from tensorcraft.ops.gemm_tilings import CUDA_CORES, HOPPER, VOLTA, WARPS
@@ -170,7 +170,7 @@ def test_the_choice_fills_the_gpu():
 def test_epilogue(dtype, tolerance, activation, n):
     a, b = operands(35, n, 20, dtype)
     c, bias = floats(35, n, seed=2).astype(dtype), floats(n, seed=3).astype(dtype)
-    exact = OF_ONE.get(activation, lambda x: x)(0.5 * widened(a) @ b - 2 * widened(c) + bias)
+    exact = ACTIVATION_FUNCTIONS.get(activation, lambda x: x)(0.5 * widened(a) @ b - 2 * widened(c) + bias)
     result = tc.gemm(a, b, alpha=0.5, beta=-2, c=c, bias=bias, activation=activation)
     np.testing.assert_allclose(result, exact, rtol=tolerance, atol=tolerance)
 
