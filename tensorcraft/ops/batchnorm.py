@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensorcraft.ops.checks import check_alike, check_dtype, check_shape, checked_integer, checked_number
+from tensorcraft.ops.checks import check_alike, check_dtype, check_shape, checked_axis, checked_number
 from tensorcraft.ops.dtypes import CPP_TYPES, FLOATS, FP16, FP32, taken, widened
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Peer, Sizes, benchmarks
 from tensorcraft.ops.strided import View, launch_strided
@@ -73,7 +73,7 @@ def _batchnorm(
     check_dtype(x, FLOATS)
     if x.ndim == 0:
         raise ValueError("x needs an axis of channels")
-    eps, axis = checked_number("eps", eps, least=0), checked_integer("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
+    eps, axis = checked_number("eps", eps, least=0), checked_axis(x, axis)
     for pair in ((mean, variance), (gamma, beta)):
         check_alike(dict.fromkeys((x.dtype, FP32)), *pair)
     for parameter in (mean, variance, gamma, beta):

@@ -85,6 +85,13 @@ def checked_integer(name: str, value: Any, least: int, most: int = MAX_EXTENT) -
     return int(value)
 
 
+def checked_axis(array: Slot, axis: Any) -> int:
+    """Counted from the front."""
+    if not array.ndim:
+        raise ValueError(f"axis must be None, since {array.name} has no axes")
+    return checked_integer("axis", axis, -array.ndim, array.ndim - 1) % array.ndim
+
+
 def checked_dtype(name: str, value: Any) -> DType:
     try:
         return numpy_dtype(value)

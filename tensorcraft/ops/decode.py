@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tensorcraft.division import cdiv
 from tensorcraft.ops import decode_tuned
 from tensorcraft.ops.checks import (
     check_alike,
@@ -59,7 +60,7 @@ def _reference(given: Arrays, rows: Any) -> dict[str, Expected]:
 def _tokens_of(given: Arrays, cache: str, sequence: int, length: int) -> Any:
     if "pages" not in given:
         return given[cache][sequence, :, :length]
-    pages = given[cache][given["pages"][sequence, : -(-length // given["page_size"])]]
+    pages = given[cache][given["pages"][sequence, : cdiv(length, given["page_size"])]]
     return pages.swapaxes(0, 1).reshape(given["kv_heads"], -1, given["head_dim"])[:, :length]
 
 

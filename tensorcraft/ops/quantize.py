@@ -15,7 +15,7 @@ from tensorcraft.ops.checks import (
     check_dtype,
     check_extents,
     check_shape,
-    checked_integer,
+    checked_axis,
     either,
 )
 from tensorcraft.ops.dtypes import E4M3, E5M2, FLOATS, FP16, FP32, INT8, taken, widened
@@ -159,7 +159,7 @@ def _quantize(
     plan: Plan, x: Slot, scale: Slot | None, number: float | None, dtype: Any, axis: int | None, stage: str | None
 ) -> tuple[Slot, Slot]:
     check_dtype(x, FLOATS)
-    axis, codes = _checked_axis(x, axis), _checked_dtype(dtype, LARGEST)
+    axis, codes = _channel_axis(x, axis), _checked_dtype(dtype, LARGEST)
     channels = Channels.along(x.shape, axis)
     given = _checked_scale(scale, number, channels, axis)
     q, scales = plan.output(x.shape, codes), plan.output((channels.number,), FP32)
@@ -183,7 +183,7 @@ def _dequantize(
     plan: Plan, q: Slot, scale: Slot | None, out: Slot | None, number: float | None, dtype: Any, axis: int | None
 ) -> Slot:
     check_dtype(q, LARGEST)
-    axis = _checked_axis(q, axis)
+    axis = _channel_axis(q, axis)
     channels = Channels.along(q.shape, axis)
     if (given := _checked_scale(scale, number, channels, axis)) is None:
         raise TypeError("scale must be an array or a number, not None")
@@ -201,12 +201,10 @@ def _checked_dtype(dtype: Any, allowed: Collection[DType]) -> DType:
     raise TypeError(f"dtype must be {either(allowed)}, not {name}")
 
 
-def _checked_axis(array: Slot, axis: int | None) -> int | None:
+def _channel_axis(array: Slot, axis: int | None) -> int | None:
     if axis is None:
         return None
-    if not array.ndim:
-        raise ValueError(f"axis must be None, since {array.name} has no axes")
-    axis = checked_integer("axis", axis, -array.ndim, array.ndim - 1) % array.ndim
+    axis = checked_axis(array, axis)
     check_extents(array, [array.shape[axis]])
     return axis
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tensorcraft.ops import sum_tuned
-from tensorcraft.ops.checks import check_choice, check_dtype, checked_integer
+from tensorcraft.ops.checks import check_choice, check_dtype, checked_axis
 from tensorcraft.ops.dtypes import FP16, FP32, taken, widened
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Peer, Stage, benchmarks
 from tensorcraft.ops.staged import plan_stage
@@ -73,9 +73,7 @@ def _sum(plan: Plan, x: Slot, out: Slot | None, axis: int | None, stage: str | N
     check_choice("stage", stage, (*SUM.stages, None))
     before, length, after = x.shape[:0], x.size, x.shape[:0]
     if axis is not None:
-        if not x.ndim:
-            raise ValueError("axis must be None, since x has no axes")
-        axis = checked_integer("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
+        axis = checked_axis(x, axis)
         before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     total = plan.output(before + after, x.dtype, out)
     if stage is None:
