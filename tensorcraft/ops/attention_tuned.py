@@ -9,8 +9,7 @@ from tensorcraft.division import cdiv, round_up
 from tensorcraft.ops import decode_tuned
 from tensorcraft.ops.checks import MAX_EXTENT
 from tensorcraft.ops.dtypes import CPP_TYPES, FP16, INT32
-from tensorcraft.ops.rope import TOKENS_OUTSIDE_HEADS
-from tensorcraft.ops.tuning import LINE_BYTES, multiplies_halves
+from tensorcraft.ops.tuning import LINE_BYTES, TOKENS_OUTSIDE_HEADS, multiplies_halves
 from tensorcraft.runtime.devices import Device
 from tensorcraft.runtime.plan import VECTOR_BYTES, Plan, Slot
 from tensorcraft.runtime.tensor_maps import TensorMap

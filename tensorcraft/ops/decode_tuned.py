@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from tensorcraft.division import cdiv, round_up
 from tensorcraft.ops.dtypes import CPP_TYPES, INT32
-from tensorcraft.ops.rope import TOKENS_OUTSIDE_HEADS
-from tensorcraft.ops.tuning import LINE_BYTES, multiplies_halves
+from tensorcraft.ops.tuning import LINE_BYTES, TOKENS_OUTSIDE_HEADS, multiplies_halves
 from tensorcraft.runtime.devices import Device
 from tensorcraft.runtime.plan import VECTOR_BYTES, Plan, Slot
 from tensorcraft.sim.values import DType

@@ -9,7 +9,7 @@ from tensorcraft.ops import gemm_tilings
 from tensorcraft.ops.dtypes import CPP_TYPES, FP32, INT8, INT32
 from tensorcraft.ops.gemm_product import Epilogue, Operand, Product
 from tensorcraft.ops.gemm_tilings import Tiling
-from tensorcraft.ops.transpose import launch_transpose
+from tensorcraft.ops.transpose_tuned import launch_transpose
 from tensorcraft.ops.tuning import LINE_BYTES
 from tensorcraft.runtime.library import library_kernel
 from tensorcraft.runtime.plan import VECTOR_BYTES, Plan, Slot

@@ -11,13 +11,13 @@ from tensorcraft.ops.checks import check_axes, check_dtype, check_extents, check
 from tensorcraft.ops.dtypes import BF16, CPP_TYPES, FP16, FP32, INT32, INT64, namespace, taken, widened
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Peer, Sizes, Stage, benchmarks
 from tensorcraft.ops.staged import plan_stage
+from tensorcraft.ops.tuning import TOKENS_OUTSIDE_HEADS
 from tensorcraft.runtime.plan import VECTOR_BYTES, Plan, Slot
 from tensorcraft.runtime.planned import planned
 
 BASE = 10000.0
 THREADS = 256  # one for each pair of the widest head
 MOST_ROWS, BYTES_A_THREAD = 4, 64
-TOKENS_OUTSIDE_HEADS = (0, 2, 1, 3)
 _FP64 = np.dtype(np.float64)
 
 

@@ -1,4 +1,4 @@
-"""What several operators need to know of every GPU, to choose their kernels."""
+"""What several operators need to know of GPUs and of layouts, to choose their kernels."""
 
 from tensorcraft.ops.dtypes import BF16, FP16
 from tensorcraft.runtime.devices import Device
@@ -7,6 +7,7 @@ from tensorcraft.sim.values import DType
 
 SECTOR_BYTES, LINE_BYTES = SECTOR, 128  # a line is also one row of shared memory's banks
 LARGEST_CLUSTER = 8  # that all GPUs with clusters allow
+TOKENS_OUTSIDE_HEADS = (0, 2, 1, 3)  # how a projection leaves (batch, heads, sequence, head_dim) in memory
 
 
 def multiplies_halves(device: Device, dtype: DType) -> bool:

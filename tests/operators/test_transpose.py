@@ -5,7 +5,8 @@ from operator_suite import OperatorSuite
 from support import floats
 
 import tensorcraft as tc
-from tensorcraft.ops.transpose import TRANSPOSE, launch_transpose
+from tensorcraft.ops.transpose import TRANSPOSE
+from tensorcraft.ops.transpose_tuned import launch_transpose
 from tensorcraft.runtime.plan import Slot
 from tensorcraft.runtime.planned import planned
 
