@@ -7,8 +7,9 @@ from autograde.budgets import Budget, Tally
 from autograde.exercise import Case, Edit, Exercise
 from autograde.prediction import Prediction
 from tensorcraft.division import round_up
-from tensorcraft.ops.attention import ATTENTION, SIZES, STAGE_DIM, STAGE_SHAPE
+from tensorcraft.ops.attention import ATTENTION, STAGE_DIM, STAGE_SHAPE
 from tensorcraft.ops.attention_backward import ATTENTION_BACKWARD
+from tensorcraft.ops.attention_problem import SIZES
 from tensorcraft.ops.dtypes import widened
 from tensorcraft.ops.operator import Arrays, Sizes
 from tensorcraft.sim.values import Array

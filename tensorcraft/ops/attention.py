@@ -1,31 +1,21 @@
-"""Scaled dot-product attention: the public function, its checks and its declaration."""
+"""Scaled dot-product attention: the public function and its declaration."""
 
-from collections.abc import Callable
-from functools import partial
-from importlib import import_module
 from typing import Any
 
-from tensorcraft.ops import attention_reference, attention_tuned
-from tensorcraft.ops.attention_tuned import MAX_DIM, Problem
-from tensorcraft.ops.checks import check_alike, check_axes, check_shape, checked_flag, checked_number
-from tensorcraft.ops.dtypes import BF16, FLOATS, FP16, FP32, HALVES
-from tensorcraft.ops.operator import Arrays, Operator, Peer, Sizes, Stage, benchmarks
+from tensorcraft.ops import attention_peers, attention_reference, attention_tuned
+from tensorcraft.ops.attention_problem import SIZES, checked_problem, sizes_of
+from tensorcraft.ops.checks import checked_flag
+from tensorcraft.ops.dtypes import BF16, FP16, FP32
+from tensorcraft.ops.operator import Operator, Sizes, Stage, benchmarks
 from tensorcraft.ops.staged import plan_stage
 from tensorcraft.runtime.plan import Plan, Slot
 from tensorcraft.runtime.planned import planned
 
-SIZES = ("batch", "heads", "kv_heads", "queries", "keys", "dim", "causal")
 LIKE_Q, LIKE_K = ("batch", "heads", "queries", "dim"), ("batch", "kv_heads", "keys", "dim")
 GRID_LIMITS = {"batch": 65535, "heads": 65535}
 STAGE_DIM = 64
 STAGE_SHAPE = (2, 16, 16, 2048, 2048, STAGE_DIM, 1)
 LONG_SHAPES = tuple((4, 16, 16, 4096, 4096, dim, causal) for dim in (128, 64) for causal in (0, 1))
-_LARGEST_SCALE = 2.0**127
-_PYTORCH_BACKENDS = {
-    "cuDNN": ("CUDNN_ATTENTION", HALVES),
-    "PyTorch's FlashAttention-2": ("FLASH_ATTENTION", HALVES),
-    "PyTorch": ("EFFICIENT_ATTENTION", (FP32,)),
-}
 
 
 def product_flops(sizes: Sizes) -> int:
@@ -34,21 +24,6 @@ def product_flops(sizes: Sizes) -> int:
     side = min(queries, keys)
     pairs = side * keys - side * (side - 1) // 2 if sizes["causal"] else queries * keys
     return 2 * sizes["batch"] * sizes["heads"] * pairs * sizes["dim"]
-
-
-def pytorch_attention(torch: Any, backend: str, given: Arrays, sizes: Sizes) -> Any:
-    """PyTorch aligns its mask at the start, which is the same only with as many queries as keys."""
-    module = import_module("torch.nn.attention")
-    options = {"is_causal": bool(sizes["causal"]), "enable_gqa": sizes["heads"] != sizes["kv_heads"]}
-    with module.sdpa_kernel(getattr(module.SDPBackend, backend)):
-        attend = torch.nn.functional.scaled_dot_product_attention
-        return attend(given["q"], given["k"], given["v"], scale=given["scale"], **options)
-
-
-def pytorch_peers(prepare: Callable[[str, Any, Arrays, Sizes], Callable[[], Any]]) -> tuple[Peer, ...]:
-    return tuple(
-        Peer(name, partial(prepare, backend), dtypes=dtypes) for name, (backend, dtypes) in _PYTORCH_BACKENDS.items()
-    )
 
 
 ATTENTION = Operator(
@@ -73,7 +48,7 @@ ATTENTION = Operator(
     scalars={"scale": STAGE_DIM**-0.5},
     typed={"lse": FP32},
     is_compute_bound=True,
-    peers=pytorch_peers(lambda backend, torch, given, sizes: lambda: pytorch_attention(torch, backend, given, sizes)),
+    peers=attention_peers.FORWARD,
     benchmarks=benchmarks([FP16], LONG_SHAPES)
     + benchmarks([BF16], [(1, 32, 8, 2048, 2048, 128, 1), (2, 8, 8, 4096, 4096, 256, 1), (64, 12, 12, 197, 197, 64, 0)])
     + benchmarks([FP32], [STAGE_SHAPE], [None, "naive", "flash"])
@@ -99,26 +74,6 @@ def attention(
     fewer; a query that sees none gives 0. `return_lse` adds the logarithm of each softmax's denominator, in float32.
     """
     return _plan_attention(q, k, v, out, causal, scale, stage, return_lse)
-
-
-def checked_problem(q: Slot, k: Slot, v: Slot, causal: bool, scale: float | None) -> Problem:
-    check_alike(FLOATS, q, k, v)
-    batch, heads, queries, dim = check_axes(q, "batch", "heads", "sequence", "head_dim")
-    _, kv_heads, keys, _ = check_axes(k, "batch", "heads", "sequence", "head_dim")
-    check_shape(k, (batch, kv_heads, keys, dim))
-    check_shape(v, k.shape)
-    if heads % kv_heads if kv_heads else heads:
-        raise ValueError(f"k has {kv_heads} heads, which do not divide the {heads} of q")
-    if not 1 <= dim <= MAX_DIM:
-        raise ValueError(f"q has heads of size {dim}, but they must be from 1 to {MAX_DIM}")
-    scale = dim**-0.5 if scale is None else checked_number("scale", scale)
-    if abs(scale) > _LARGEST_SCALE:
-        raise ValueError(f"scale must fit in a float32, and {scale} is too large")
-    return Problem(batch, heads, kv_heads, queries, keys, dim, checked_flag("causal", causal), scale)
-
-
-def sizes_of(problem: Problem) -> Sizes:
-    return {name: int(getattr(problem, name)) for name in SIZES}
 
 
 @planned

@@ -1,28 +1,24 @@
 """The gradients of attention: the public function and its declaration."""
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from tensorcraft.ops import attention_backward_tuned, attention_reference
+from tensorcraft.ops import attention_backward_tuned, attention_peers, attention_reference
 from tensorcraft.ops.attention import (
     ATTENTION,
     GRID_LIMITS,
     LIKE_K,
     LIKE_Q,
     LONG_SHAPES,
-    SIZES,
     STAGE_DIM,
     STAGE_SHAPE,
-    checked_problem,
     product_flops,
-    pytorch_attention,
-    pytorch_peers,
-    sizes_of,
 )
+from tensorcraft.ops.attention_problem import checked_problem, sizes_of
 from tensorcraft.ops.checks import check_alike, check_dtype, check_shape
 from tensorcraft.ops.dtypes import BF16, FLOATS, FP16, FP32, narrowed
-from tensorcraft.ops.operator import Arrays, Operator, Sizes, Stage, benchmarks
+from tensorcraft.ops.operator import Arrays, Sizes, Stage, benchmarks
 from tensorcraft.ops.staged import plan_stage
 from tensorcraft.runtime.plan import Plan, Slot
 from tensorcraft.runtime.planned import planned
@@ -41,16 +37,10 @@ def _forward_results(inputs: Arrays, sizes: Sizes, rng: Any) -> Arrays:
     return results
 
 
-def _prepare_autograd(backend: str, torch: Any, given: Arrays, sizes: Sizes) -> Callable[[], Any]:
-    leaves = {name: given[name].detach().requires_grad_() for name in "qkv"}
-    out = pytorch_attention(torch, backend, {**given, **leaves}, sizes)
-    return lambda: torch.autograd.grad(out, list(leaves.values()), given["grad"], retain_graph=True)
-
-
-ATTENTION_BACKWARD = Operator(
-    "attention_backward",
+ATTENTION_BACKWARD = replace(
+    ATTENTION,
+    name="attention_backward",
     folder="attention",
-    sizes=SIZES,
     inputs={"grad": LIKE_Q, **ATTENTION.inputs, **ATTENTION.outputs},
     outputs={"dq": LIKE_Q, "dk": LIKE_K, "dv": LIKE_K},
     reference=attention_reference.backward,
@@ -62,11 +52,8 @@ ATTENTION_BACKWARD = Operator(
         stage=stage,
     ),
     stages={"backward": Stage(limits=GRID_LIMITS, exactly={"dim": STAGE_DIM}, scratch={"delta": LIKE_Q[:3]})},
-    scalars=ATTENTION.scalars,
-    typed=ATTENTION.typed,
     shape_inputs=_forward_results,
-    is_compute_bound=True,
-    peers=pytorch_peers(_prepare_autograd),
+    peers=attention_peers.BACKWARD,
     benchmarks=benchmarks([FP16], LONG_SHAPES)
     + benchmarks([BF16], [(1, 32, 8, 2048, 2048, 128, 1)])
     + benchmarks([FP32], [STAGE_SHAPE], [None, "backward"]),

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from tensorcraft.division import cdiv, round_up
-from tensorcraft.ops.attention_tuned import Problem, Tiling, choose_engine
+from tensorcraft.ops.attention_problem import Problem
+from tensorcraft.ops.attention_tilings import Tiling, choose_engine
 from tensorcraft.ops.dtypes import CPP_TYPES, FP32
 from tensorcraft.runtime.devices import Device
 from tensorcraft.runtime.plan import VECTOR_BYTES, Plan, Slot

@@ -14,10 +14,10 @@ from operator_suite import (
 from support import floats
 
 import tensorcraft as tc
-from tensorcraft.ops import attention_tuned
+from tensorcraft.ops import attention_problem
 from tensorcraft.ops.attention import ATTENTION
 from tensorcraft.ops.attention_backward import ATTENTION_BACKWARD
-from tensorcraft.ops.attention_tuned import HOPPER_TILINGS
+from tensorcraft.ops.attention_tilings import HOPPER_TILINGS
 from tensorcraft.ops.dtypes import FP16, FP32
 from tensorcraft.runtime.tensor_maps import array_in
 
@@ -117,7 +117,7 @@ class TestAttention(AttentionSuite):
 
     @pytest.mark.parametrize(("causal", "band_bytes"), [(0, 1 << 20), (1, 1 << 20), (1, 50_000)])
     def test_a_block_works_through_several_tiles(self, monkeypatch, causal, band_bytes):
-        monkeypatch.setattr(attention_tuned, "BAND_BYTES", band_bytes)
+        monkeypatch.setattr(attention_problem, "BAND_BYTES", band_bytes)
         with running_on(backend_like(multiprocessors=2)):
             self.check((1, 3, 3, 200, 140, 128, causal), None, FP16)
 
@@ -196,7 +196,7 @@ class TestBackward(AttentionSuite):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("capability", "dtype"), [(75, FP32), (75, FP16), (86, FP16), (90, FP16)], ids=str)
-@pytest.mark.parametrize("dim", attention_tuned.COMPILED_DIMS)
+@pytest.mark.parametrize("dim", attention_problem.COMPILED_DIMS)
 def test_every_head_size_fits_and_does_not_spill(capability, dtype, dim):
     """On the GPUs with the least shared memory for their kernels."""
     q = np.zeros((1, 1, 1024, dim), dtype)
