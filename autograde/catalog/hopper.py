@@ -6,9 +6,10 @@ from autograde import budgets
 from autograde.budgets import Budget, Tally
 from autograde.exercise import Case, Edit, Exercise
 from autograde.prediction import Prediction
-from tensorcraft.ops.drills import TMA_COPY, WGMMA, WGMMA_SHAPE
+from tensorcraft.ops.drills import TMA_COPY
 from tensorcraft.ops.dtypes import narrowed, widened
 from tensorcraft.ops.gemm import GEMM_TRANSPOSED
+from tensorcraft.ops.mma import WGMMA, WGMMA_SHAPE
 from tensorcraft.ops.operator import Arrays
 from tensorcraft.sim.counters import Counts
 

@@ -1,19 +1,12 @@
-"""Operators that exist only as exercises: Hopper's instructions one at a time, and kernels to mend."""
+"""Linear functions of a matrix that exist only as exercises: a copy by TMA, and kernels to mend."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
-from tensorcraft.ops.dtypes import FP16, FP32, namespace, taken, widened
-from tensorcraft.ops.gemm import GEMM_TRANSPOSED, gemm
-from tensorcraft.ops.gemm_reference import sum_of_products
-from tensorcraft.ops.mma import MMA
+from tensorcraft.ops.dtypes import FP32, namespace, widened
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Stage
-from tensorcraft.ops.staged import plan_stage
-from tensorcraft.runtime.plan import Plan, Slot
-from tensorcraft.runtime.planned import planned
+from tensorcraft.ops.staged import call_stage
 
-WGMMA_SHAPE = {"M": 64, "N": 32, "K": 64}
 RING_CELLS, RING_STEPS = 256, 4
 
 
@@ -39,7 +32,7 @@ def _linear(
         outputs={"y": axes},
         reference=reference,
         flops=lambda sizes: additions * sizes[axes[0]] * sizes[axes[1]],
-        call=lambda given, chosen: _of_matrix(given["x"], operator.name, chosen or stage),
+        call=lambda given, chosen: call_stage(operator, chosen or stage, given),
         dtypes=(FP32,),
         stages={stage: wants},
     )
@@ -67,30 +60,4 @@ BOUNDS = _linear("debug", "bounds", Stage(limits=_TALLEST), _with_neighbours, 2)
 RACE = _linear("debug", "race", Stage(exactly={"cols": RING_CELLS}), spread, 2 * RING_STEPS)
 BARRIER = _linear("debug", "barrier", Stage(), lambda x: x[:, ::-1])
 SLOW = _linear("debug", "slow", Stage(), lambda x: x + x.T, 1, ("n", "n"))
-WGMMA = replace(
-    MMA,
-    name="wgmma",
-    inputs=GEMM_TRANSPOSED.inputs,
-    reference=lambda given, rows: {"C": Expected(*sum_of_products(taken(given["A"], rows), widened(given["B"]).T))},
-    call=lambda given, stage: (
-        _single(given["A"], given["B"], stage) if stage else gemm(given["A"], given["B"].T, out_dtype=FP32)
-    ),
-    stages={"single": Stage(FP16, needs=("wgmma",), exactly=WGMMA_SHAPE)},
-)
-OPERATORS = [TMA_COPY, WGMMA, BOUNDS, RACE, BARRIER, SLOW]
-_BY_NAME: Mapping[str, Operator] = {operator.name: operator for operator in OPERATORS}
-
-
-@planned
-def _of_matrix(plan: Plan, x: Slot, name: str, stage: str) -> Slot:
-    operator, y = _BY_NAME[name], plan.output(x.shape, x.dtype)
-    plan_stage(plan, operator, stage, dict(zip(operator.inputs["x"], x.shape, strict=True)), x.dtype, x=x, y=y)
-    return y
-
-
-@planned
-def _single(plan: Plan, a: Slot, b: Slot, stage: str) -> Slot:
-    (m, k), (n, _) = a.shape, b.shape
-    c = plan.output((m, n), FP32)
-    plan_stage(plan, WGMMA, stage, {"M": m, "N": n, "K": k}, a.dtype, A=a, B=b, C=c)
-    return c
+OPERATORS = [TMA_COPY, BOUNDS, RACE, BARRIER, SLOW]

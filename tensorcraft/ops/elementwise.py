@@ -11,7 +11,7 @@ from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS, ALPHA, SL
 from tensorcraft.ops.checks import check_alike, checked_number
 from tensorcraft.ops.dtypes import CPP_TYPES, FP16, FP32
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Peer, Stage, benchmarks
-from tensorcraft.ops.staged import plan_stage
+from tensorcraft.ops.staged import call_stage, plan_stage
 from tensorcraft.ops.strided import THREADS, VECTORS, View, launch_strided
 from tensorcraft.runtime.plan import VECTOR_BYTES, Plan, Slot
 from tensorcraft.runtime.planned import planned
@@ -64,26 +64,19 @@ def _operator(name: str) -> Operator:
 ELEMENTWISE = {name: _operator(name) for name in (*ACTIVATION_FUNCTIONS, *_OF_TWO)}
 ADD = ELEMENTWISE["add"]
 # A first exercise. `add` does the same by broadcasting.
-BIAS = Operator(
+BIAS: Operator = Operator(
     "bias",
     sizes=("rows", "cols"),
     inputs={"x": ("rows", "cols"), "b": ("cols",)},
     outputs={"y": ("rows", "cols")},
     reference=lambda given, rows: {"y": _of_two(np.add, given["x"][rows], given["b"])},
     flops=lambda sizes: sizes["rows"] * sizes["cols"],
-    call=lambda given, stage: _bias(given["x"], given["b"], stage) if stage else add(given["x"], given["b"]),
+    call=lambda given, stage: call_stage(BIAS, stage, given) if stage else add(given["x"], given["b"]),
     stages={"grid": Stage(limits={"rows": 65535 * 8})},  # gridDim.y
     peers=(Peer("PyTorch", lambda torch, given, sizes: lambda: given["x"] + given["b"]),),
     benchmarks=benchmarks([FP32], [(4096, 4096)], ["grid"]) + benchmarks([FP16], [(16384, 4096)]),
 )
 OPERATORS = [*ELEMENTWISE.values(), BIAS]
-
-
-@planned
-def _bias(plan: Plan, x: Slot, b: Slot, stage: str) -> Slot:
-    y = plan.output(x.shape, x.dtype)
-    plan_stage(plan, BIAS, stage, dict(zip(BIAS.sizes, x.shape, strict=True)), x.dtype, x=x, b=b, y=y)
-    return y
 
 
 @planned

@@ -7,9 +7,7 @@ from tensorcraft.ops.dtypes import FP32, widened
 from tensorcraft.ops.gemm import gemm
 from tensorcraft.ops.gemm_reference import sum_of_products
 from tensorcraft.ops.operator import FP32_ROUNDOFF, Arrays, Expected, Operator, Stage, benchmarks
-from tensorcraft.ops.staged import plan_stage
-from tensorcraft.runtime.plan import Plan, Slot
-from tensorcraft.runtime.planned import planned
+from tensorcraft.ops.staged import call_stage
 
 TIMED = {"N": 12288, "K": 4096, "activate": 1}
 
@@ -25,9 +23,9 @@ def _reference(given: Arrays, rows: Any) -> dict[str, Expected]:
 
 
 def _call(given: Arrays, stage: str | None) -> Any:
-    x, w, bias = (given[name] for name in MATVEC.inputs)
     if stage:
-        return _staged(x, w, bias, given["activate"], stage)
+        return call_stage(MATVEC, stage, given)
+    x, w, bias = (given[name] for name in MATVEC.inputs)
     return gemm(x[None], w, bias=bias, activation="gelu_tanh" if given["activate"] else None)[0]
 
 
@@ -44,11 +42,3 @@ MATVEC = Operator(
     benchmarks=benchmarks([FP32], [tuple(TIMED.values())], ["fused"]),
 )
 OPERATORS = [MATVEC]
-
-
-@planned
-def _staged(plan: Plan, x: Slot, w: Slot, bias: Slot, activate: int, stage: str) -> Slot:
-    k, n = w.shape
-    y = plan.output((n,), FP32)
-    plan_stage(plan, MATVEC, stage, {"N": n, "K": k, "activate": activate}, x.dtype, x=x, W=w, bias=bias, y=y)
-    return y

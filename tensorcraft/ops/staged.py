@@ -1,18 +1,20 @@
-"""Plan or trace one of an operator's teaching stages."""
+"""Plan, run or trace one of an operator's teaching stages."""
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tensorcraft.ops.checks import MAX_EXTENT, check_choice
+from tensorcraft.ops.checks import MAX_EXTENT, check_choice, check_dtype, check_shape
 from tensorcraft.ops.operator import Arrays, Operator, Sizes, Stage
 from tensorcraft.runtime.backend import Backend
 from tensorcraft.runtime.devices import SIMULATOR, Device
 from tensorcraft.runtime.library import library_pipeline
 from tensorcraft.runtime.pipeline import Pipeline
-from tensorcraft.runtime.plan import Plan
+from tensorcraft.runtime.plan import Plan, Slot
+from tensorcraft.runtime.planned import planned_on
 from tensorcraft.runtime.tensor_maps import TensorMap
 from tensorcraft.sim.values import DType
 from tensorcraft.trace import Trace
@@ -74,6 +76,28 @@ def plan_stage(plan: Plan, operator: Operator, stage: str, sizes: Sizes, dtype: 
         plan.zero(arguments[name])
     pipeline = stage_pipeline(operator, stage, plan.device)
     plan.steps += pipeline.launches(plan.device, operator.all_sizes(sizes), arguments)
+
+
+def call_stage(operator: Operator, stage: str, given: Arrays) -> Any:
+    """For the `call` of an operator that has no public function: its stage, on the inputs and sizes by name."""
+    return _stage_function(operator)(*(given[name] for name in (*operator.inputs, *operator.sizes)), stage)
+
+
+@cache
+def _stage_function(operator: Operator) -> Callable[..., Any]:
+    def planner(plan: Plan, *arguments: Any) -> tuple[Slot, ...]:
+        inputs, (*numbers, stage) = arguments[: len(operator.inputs)], arguments[len(operator.inputs) :]
+        sizes, dtype = dict(zip(operator.sizes, numbers, strict=True)), inputs[0].dtype
+        shapes = operator.shapes(sizes)
+        check_dtype(inputs[0], operator.dtypes)
+        for array in inputs:
+            check_dtype(array, [operator.dtype_of(array.name, dtype)])
+            check_shape(array, shapes[array.name])
+        outputs = {name: plan.output(shapes[name], operator.dtype_of(name, dtype)) for name in operator.outputs}
+        plan_stage(plan, operator, stage, sizes, dtype, **{array.name: array for array in inputs}, **outputs)
+        return tuple(outputs.values())
+
+    return planned_on(dict.fromkeys(operator.inputs, False), planner)
 
 
 def trace_on_random_inputs(operator: Operator, stage: str, sizes: Sizes) -> Trace:

@@ -1,6 +1,6 @@
 """Call an operator: look up the plan for these shapes and options, or make it, and then carry it out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import wraps
 from inspect import signature
@@ -67,6 +67,11 @@ def planned(planner: Callable[..., Slot | tuple[Slot, ...]]) -> Callable[..., An
     """
     parameters = list(signature(planner).parameters.values())[1:]
     is_optional = {p.name: p.annotation is not Slot for p in parameters if p.annotation in (Slot, Slot | None)}
+    return wraps(planner)(planned_on(is_optional, planner))
+
+
+def planned_on(is_optional: Mapping[str, bool], planner: Callable[..., Slot | tuple[Slot, ...]]) -> Callable[..., Any]:
+    """As `planned`, given the arrays' names in order, each with whether it may be None."""
     count = len(is_optional)
 
     def plan_anew(library: Library, descriptions: tuple[Any, ...], out_overlaps: bool, *options: Any) -> Program:
@@ -78,7 +83,6 @@ def planned(planner: Callable[..., Slot | tuple[Slot, ...]]) -> Callable[..., An
 
     programs: dict[tuple[Any, ...], Program] = {}
 
-    @wraps(planner)
     def call(*arguments: Any) -> Any:
         arrays, options = arguments[:count], arguments[count:]
         try:

@@ -3,8 +3,9 @@ import pytest
 from operator_suite import assert_right, backend_like, running_on
 
 from tensorcraft.ops import drills
+from tensorcraft.ops.mma import WGMMA
 
-STAGES = {operator.name: (operator, *operator.stages) for operator in drills.OPERATORS}
+STAGES = {operator.name: (operator, *operator.stages) for operator in (*drills.OPERATORS, WGMMA)}
 
 
 def run(operator, stage, size, values="ordinary", capability=90):
@@ -28,5 +29,5 @@ def test_an_older_gpu_is_told_what_it_lacks(name, feature):
 
 
 def test_the_library_does_what_the_single_tile_does():
-    inputs, sizes, _ = run(drills.WGMMA, "single", 1)
-    assert_right(drills.WGMMA, inputs, sizes, drills.WGMMA.run(inputs, sizes))
+    inputs, sizes, _ = run(WGMMA, "single", 1)
+    assert_right(WGMMA, inputs, sizes, WGMMA.run(inputs, sizes))

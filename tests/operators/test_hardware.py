@@ -4,14 +4,12 @@ from hypothesis import strategies as st
 from operator_suite import OperatorSuite
 
 import tensorcraft as tc
-from tensorcraft.ops.hardware import BRANCH, COPY
+from tensorcraft.ops.copy_and_branch import BRANCH, COPY
 from tensorcraft.ops.staged import check_stage
 from tensorcraft.runtime.devices import SIMULATOR
 
 
 class TeachingSuite(OperatorSuite):
-    names = {"in": "x"}
-
     def test_more_than_2_to_the_31_elements(self):
         """With no tuned path, they are refused."""
         for stage in self.operator.stages:
@@ -40,3 +38,8 @@ def test_only_the_divergent_stage_splits_its_warps():
     first, second = (tc.trace_stage("branch", stage, n=256, steps=8).total for stage in BRANCH.stages)
     assert (first.divergent_branches, second.divergent_branches) == (8, 0)
     assert first.flops == second.flops == BRANCH.flops({"n": 256, "steps": 8})
+
+
+def test_an_array_that_does_not_have_the_given_sizes_is_refused():
+    with pytest.raises(ValueError, match=r"in must have the shape \(9,\), not \(8,\)"):
+        COPY.run({"in": np.zeros(8, np.float32)}, {"n": 9})
