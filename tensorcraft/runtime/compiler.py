@@ -10,8 +10,7 @@ import numpy as np
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime import confinement, diagnostics, includes, nvrtc
 from tensorcraft.runtime.declarations import kernel_declarations
-from tensorcraft.sim.matrix import ELEMENTS
-from tensorcraft.sim.values import FLOATS, DType
+from tensorcraft.sim.values import ELEMENTS, FLOATS, DType
 
 MAX_SOURCE_CHARACTERS = 100_000
 MAX_SOURCE_LINES = 4000

@@ -3,22 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from tensorcraft.sim.fragments import layout
 from tensorcraft.sim.lanes import WARP
 from tensorcraft.sim.link import Operand, items, registers_in
 from tensorcraft.sim.state import Operands, State
-from tensorcraft.sim.values import TYPES, UNSIGNED, Array, DType
-
-ELEMENTS: dict[str, DType] = {
-    **{kind: TYPES[kind] for kind in ("f16", "bf16", "f32", "f64", "s8", "u8", "s32")},
-    "tf32": TYPES["f32"],
-    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
-}
-_TF32_BITS = np.uint32(0xFFFFE000)
+from tensorcraft.sim.values import ELEMENTS, TF32_MASK, UNSIGNED, Array, DType
 
 
 @dataclass(frozen=True)
@@ -102,7 +93,7 @@ class Fragment:
 def multiply_add(a: Matrix, b: Matrix, c: Matrix, kind: str, dtype: DType, saturate: bool = False) -> Matrix:
     """`a @ b.T + c`, rounded once. `kind` is that of the inputs."""
     left, right = (
-        (x.values.view(np.uint32) & _TF32_BITS).view(np.float32) if kind == "tf32" else x.values for x in (a, b)
+        (x.values.view(np.uint32) & TF32_MASK).view(np.float32) if kind == "tf32" else x.values for x in (a, b)
     )
     exact = left.astype(np.float64) @ right.astype(np.float64).swapaxes(1, 2) + c.values
     if dtype.kind == "i":

@@ -32,6 +32,14 @@ TYPES: dict[str, DType] = {
     **dict.fromkeys(("f16x2", "bf16x2", "u16x2", "s16x2", "tf32"), UNSIGNED[4]),
     **dict.fromkeys(("e4m3x2", "e5m2x2"), UNSIGNED[2]),
 }
+# The elements of the tensor cores' operands.
+ELEMENTS: dict[str, DType] = {
+    **{kind: TYPES[kind] for kind in ("f16", "bf16", "f32", "f64", "s8", "u8", "s32")},
+    "tf32": TYPES["f32"],
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+}
+TF32_MASK = np.uint32(0xFFFFE000)  # the bits of a float32 that TF32 keeps
 
 _INTEGER = re.compile(r"(-?)(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9][0-9]{0,19})U?")
 _FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")

@@ -6,17 +6,23 @@ import numpy as np
 from tensorcraft.sim.instructions import floats, rounding
 from tensorcraft.sim.instructions.integers import Function, Meaning, refusal, require_form, saturated
 from tensorcraft.sim.link import Instruction
-from tensorcraft.sim.values import FLOATS, TO_WHOLE, TYPES, Array, DType, pack, quantised, rounded, split
+from tensorcraft.sim.values import (
+    ELEMENTS,
+    FLOATS,
+    TF32_MASK,
+    TO_WHOLE,
+    TYPES,
+    Array,
+    DType,
+    pack,
+    quantised,
+    rounded,
+    split,
+)
 
-_PAIRS: dict[str, DType] = {
-    "f16x2": FLOATS["f16"],
-    "bf16x2": FLOATS["bf16"],
-    "e4m3x2": np.dtype(ml_dtypes.float8_e4m3fn),
-    "e5m2x2": np.dtype(ml_dtypes.float8_e5m2),
-}
+_PAIRS = {f"{kind}x2": ELEMENTS[kind] for kind in ("f16", "bf16", "e4m3", "e5m2")}
 _TO_INTEGER = {f"{mode}i": TO_WHOLE[mode] for mode in rounding.MODES}
 _TF32_FRACTION_BITS = 10
-_TF32_MASK = np.uint32(0xFFFFE000)
 
 
 def _is_integer(kind: str) -> bool:
@@ -100,7 +106,7 @@ def _to_tf32(instruction: Instruction) -> Function:
 def rounded_to_tf32(value: Array, mode: str = "rn", largest: float = np.inf) -> Array:
     near = quantised(value.astype(np.float64), value.dtype, mode, _TF32_FRACTION_BITS)
     result = floats.with_canonical_nan(near.clip(-largest, largest).astype(np.float32))
-    return (result.view(np.uint32) & _TF32_MASK).view(np.float32)
+    return (result.view(np.uint32) & TF32_MASK).view(np.float32)
 
 
 def _float_to_integer(instruction: Instruction, dtype: DType, source: str) -> Function:

@@ -12,9 +12,9 @@ from tensorcraft.sim.instructions.integers import refusal
 from tensorcraft.sim.instructions.transfers import address_reader
 from tensorcraft.sim.lanes import WARP, WARPGROUP
 from tensorcraft.sim.link import Instruction
-from tensorcraft.sim.matrix import ELEMENTS, Fragment, Registers, from_lanes, multiply_add, to_lanes
+from tensorcraft.sim.matrix import Fragment, Registers, from_lanes, multiply_add, to_lanes
 from tensorcraft.sim.state import Operands, State, Step
-from tensorcraft.sim.values import UNSIGNED, Array
+from tensorcraft.sim.values import ELEMENTS, UNSIGNED, Array
 
 _SHAPE = re.compile(r"\.m(\d+)n(\d+)k(\d+)")
 _NOT_MODELLED = {"sp", "sp::ordered_metadata", "s4", "u4", "b1", "b8", "block_scale"}
