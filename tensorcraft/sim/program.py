@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim import flow, idioms
-from tensorcraft.sim.instructions import DECODERS, floats, gates, matrices, transfers
-from tensorcraft.sim.instructions.integers import refusal
+from tensorcraft.sim.instructions import DECODERS, floats, gates, loads_and_stores, matrices
+from tensorcraft.sim.instructions.decoding import refusal
 from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, link, registers_in
 from tensorcraft.sim.merging import find_neighbours
 from tensorcraft.sim.ptx import parse
@@ -93,7 +93,9 @@ class Program:
         idioms.mark_flags_as_atomic(code)
         self.blocks = [self._block(block) for block in graph]
         # The sanitizer tracks memory in cells as large as the kernel's smallest access allows.
-        sizes = [TYPES[item.types[0]].itemsize for item in code if item.name in transfers.ACCESSES and item.types]
+        sizes = [
+            TYPES[item.types[0]].itemsize for item in code if item.name in loads_and_stores.ACCESSES and item.types
+        ]
         self.cell_size = min([4, *sizes, *(1 for item in code if item.name == "wmma" and {"s8", "u8"} & {*item.types})])
 
     def reaches(self, start: int, goal: int) -> bool:

@@ -7,10 +7,10 @@ from tensorcraft.sim.instructions import (
     calls,
     collectives,
     copies,
+    loads_and_stores,
     matrices,
     mbarriers,
     signals,
-    transfers,
     warpgroups,
 )
 from tensorcraft.sim.link import Instruction
@@ -18,7 +18,7 @@ from tensorcraft.sim.state import Operands, Step
 
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     **arithmetic.DECODERS,
-    **transfers.DECODERS,
+    **loads_and_stores.DECODERS,
     **collectives.DECODERS,
     **calls.DECODERS,
     **signals.DECODERS,

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcraft.sim.flow import reads
 from tensorcraft.sim.instructions import carry, conversions, floats, integers, video
-from tensorcraft.sim.instructions.integers import Function, Meaning, refusal, require_form
+from tensorcraft.sim.instructions.decoding import Function, Meaning, refusal, require_form
 from tensorcraft.sim.link import Group, Instruction, Operand, Register, Word, items, registers_in
 from tensorcraft.sim.state import Operands, State, Step, Writer
 from tensorcraft.sim.values import FLOATS, TYPES, Array, Unsupported, pack, split

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tensorcraft.sim.instructions.integers import Meaning, product, refusal, require_form
+from tensorcraft.sim.instructions.decoding import Meaning, refusal, require_form
+from tensorcraft.sim.instructions.integers import product
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.values import UNSIGNED, Array
 

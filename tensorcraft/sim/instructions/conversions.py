@@ -4,7 +4,8 @@ import ml_dtypes
 import numpy as np
 
 from tensorcraft.sim.instructions import floats, rounding
-from tensorcraft.sim.instructions.integers import Function, Meaning, refusal, require_form, saturated
+from tensorcraft.sim.instructions.decoding import Function, Meaning, refusal, require_form
+from tensorcraft.sim.instructions.integers import saturated
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.values import (
     ELEMENTS,

@@ -7,9 +7,8 @@ import numpy as np
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access, transfer
 from tensorcraft.sim.instructions.conversions import rounded_to_tf32
-from tensorcraft.sim.instructions.integers import refusal
+from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.instructions.mbarriers import barriers_at
-from tensorcraft.sim.instructions.transfers import address_reader
 from tensorcraft.sim.lanes import Crew
 from tensorcraft.sim.link import Group, Instruction, Operand, Register, Word, items
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, Access

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorcraft.sim.instructions import rounding
-from tensorcraft.sim.instructions.integers import Function, Meaning, on_both_halves, refusal, require_form
+from tensorcraft.sim.instructions.decoding import Function, Meaning, on_both_halves, refusal, require_form
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.values import FLOATS, SIGNED, UNSIGNED, Array, DType, rounded
 

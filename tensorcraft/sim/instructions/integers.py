@@ -3,15 +3,13 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from tensorcraft.sim.instructions.decoding import Function, Meaning, on_both_halves, refusal, require_form
 from tensorcraft.sim.link import Instruction
-from tensorcraft.sim.values import SIGNED, TYPES, UNSIGNED, Array, DType, Unsupported, pack, split
+from tensorcraft.sim.values import SIGNED, TYPES, UNSIGNED, Array, DType, pack, split
 
-Function = Callable[..., Any]  # of arrays, giving an array or a list of them
-Meaning = tuple[Function, list[str]]  # the function, and the types of its sources
 REDUCTIONS: dict[str, Function] = {
     "add": np.add,
     "min": np.minimum,
@@ -20,20 +18,6 @@ REDUCTIONS: dict[str, Function] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-
-
-def refusal(instruction: Instruction) -> Unsupported:
-    return Unsupported(f"the instruction `{instruction.opcode}`")
-
-
-def require_form(instruction: Instruction, modifiers: str = "", types: int = 1) -> None:
-    """Refuse any other modifier, rather than ignore what it means."""
-    if len(instruction.types) != types or set(instruction.modifiers) - {*instruction.types, *modifiers.split()}:
-        raise refusal(instruction)
-
-
-def on_both_halves(function: Function, dtype: DType) -> Function:
-    return lambda *pairs: pack(*map(function, *(split(pair, dtype) for pair in pairs)))
 
 
 def saturated(value: Array, dtype: DType) -> Array:

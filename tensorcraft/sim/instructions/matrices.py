@@ -8,8 +8,7 @@ import numpy as np
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access
 from tensorcraft.sim.fragments import layout
-from tensorcraft.sim.instructions.integers import refusal
-from tensorcraft.sim.instructions.transfers import address_reader
+from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.lanes import WARP, WARPGROUP
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.matrix import Fragment, Registers, from_lanes, multiply_add, to_lanes

@@ -6,8 +6,7 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access, transfer
-from tensorcraft.sim.instructions.integers import refusal
-from tensorcraft.sim.instructions.transfers import address_reader
+from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.order import AGENTS

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tensorcraft.sim.instructions.integers import Function
+from tensorcraft.sim.instructions.decoding import Function
 from tensorcraft.sim.values import FLOATS, Array, DType, rounded
 
 MODES = ("rn", "rz", "rm", "rp")

@@ -4,8 +4,9 @@ import operator
 
 import numpy as np
 
+from tensorcraft.sim.instructions.decoding import Function, Meaning, require_form
 from tensorcraft.sim.instructions.floats import COMPARISONS
-from tensorcraft.sim.instructions.integers import Function, Meaning, require_form, saturated
+from tensorcraft.sim.instructions.integers import saturated
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.values import TYPES, Array, pack, split
 

@@ -7,28 +7,16 @@ import numpy as np
 
 from tensorcraft.sim import access
 from tensorcraft.sim.instructions import signals
-from tensorcraft.sim.instructions.integers import REDUCTIONS, Function, refusal
-from tensorcraft.sim.link import Address, Instruction, Operand, Register, items, registers_in
+from tensorcraft.sim.instructions.decoding import Function, address_reader, refusal
+from tensorcraft.sim.instructions.integers import REDUCTIONS
+from tensorcraft.sim.link import Address, Instruction, Register, items, registers_in
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT
 from tensorcraft.sim.ptx import Variable
-from tensorcraft.sim.state import Operands, Reader, State, Step
+from tensorcraft.sim.state import Operands, State, Step
 from tensorcraft.sim.values import FLOATS, TYPES, UNSIGNED, Array
 
 ACCESSES = ("ld", "ldu", "st", "atom", "red")
 _ORDERED = ("relaxed", "acquire", "release")
-
-
-def address_reader(operand: Operand, operands: Operands, line: int) -> Reader:
-    assert isinstance(operand, Address)
-    narrow = isinstance(operand.base, Register) and TYPES[operand.base.kind].itemsize < 8
-    read = operands.reader(operand, "u32" if narrow else "s64")
-    slots = list(registers_in(operand))
-
-    def read_address(state: State) -> Array:
-        state.require_defined(slots, line)
-        return read(state).astype(np.int64) if narrow else read(state)
-
-    return read_address
 
 
 def _item_kind(instruction: Instruction) -> str:
