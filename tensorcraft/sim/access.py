@@ -3,10 +3,11 @@
 import numpy as np
 
 from tensorcraft.findings import Finding
-from tensorcraft.sim.lanes import Lanes
+from tensorcraft.sim.lanes import Crew, Lanes
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, Access, Region
 from tensorcraft.sim.races import Race
 from tensorcraft.sim.state import State
+from tensorcraft.sim.tensor_maps import CHUNK
 from tensorcraft.sim.values import UNSIGNED, Array
 
 # What is remembered of global memory outlasts a batch. Charging for it lets the budget bound memory as well as time.
@@ -61,6 +62,15 @@ def resolve_for(
         if (valid := mine & ~outside & ~misaligned).any():
             accesses.append(Access(region, lanes, offsets, item_size, count, line, (low, high), rows).part(valid))
     return accesses
+
+
+def resolve_chunks(state: State, ids: Array, addresses: Array, line: int, verb: str, overrun: str) -> Access:
+    """The 16-byte chunks of a bulk operation, each with the lane that answers for it. All must lie in one array."""
+    crew = Crew(state.lanes.mask.shape, ids)
+    parts = resolve_for(state, crew, addresses, 4, CHUNK // 4, line, verb)
+    if len(parts) != 1 or parts[0].lanes.count != crew.count:
+        raise state.halt(Finding("out_of_bounds", line, overrun))
+    return parts[0]
 
 
 def _in_cluster(state: State, lanes: Lanes, picked: Array, line: int, verb: str) -> tuple[Array, Array | None]:

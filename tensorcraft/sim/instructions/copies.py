@@ -12,7 +12,7 @@ from tensorcraft.sim.instructions.mbarriers import barriers_at
 from tensorcraft.sim.lanes import Crew
 from tensorcraft.sim.link import Group, Instruction, Operand, Register, Word, items
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, Access
-from tensorcraft.sim.state import Halt, Operands, State, Step
+from tensorcraft.sim.state import Halt, Operands, Reader, State, Step
 from tensorcraft.sim.tensor_maps import CHUNK, DESCRIPTOR, MAGIC, MAX_TAP_OFFSET, swizzled, tile_axes, window_axes
 from tensorcraft.sim.values import Array, integer
 
@@ -82,6 +82,10 @@ def _arrive_when_copied(instruction: Instruction, operands: Operands) -> Step:
     return step
 
 
+def _in_lane(state: State, read: Reader, lane: int) -> int:
+    return int(state.lanes.expand(read(state)).flat[lane])
+
+
 def _misaligned(state: State, lane: int, line: int, rule: str) -> Halt:
     return state.halt(Finding("misaligned", line, f"{state.name_lane(lane).capitalize()} breaks a rule: {rule}."))
 
@@ -95,7 +99,7 @@ def _linear_chunks(place: Operand, size: Operand, operands: Operands, line: int)
     read_address, read_size = address_reader(place, operands, line), operands.reader(size, "u32")
 
     def chunks(state: State, lane: int, shared: int) -> tuple[Array, Array, bool]:
-        address, length = (int(state.lanes.expand(read(state)).flat[lane]) for read in (read_address, read_size))
+        address, length = (_in_lane(state, read, lane) for read in (read_address, read_size))
         if length % CHUNK or not 0 < length <= 1 << 20:
             raise _misaligned(state, lane, line, f"a bulk copy moves whole 16-byte chunks, not {length} bytes")
         return shared + np.arange(0, length, CHUNK), address + np.arange(0, length, CHUNK), False
@@ -110,7 +114,7 @@ def _tile_chunks(place: Operand, tap: Operand | None, operands: Operands, line: 
     read_map, read_corner = operands.reader(tensor_map, "s64"), [operands.reader(x, "s32") for x in items(corner)]
 
     def chunks(state: State, lane: int, shared: int) -> tuple[Array, Array, bool]:
-        address, *start = (int(state.lanes.expand(read(state)).flat[lane]) for read in (read_map, *read_corner))
+        address, *start = (_in_lane(state, read, lane) for read in (read_map, *read_corner))
         region = state.memory.region_at(address)
         raw = region.data[address - region.base :][: DESCRIPTOR.itemsize].tobytes() if region else b""
         described = np.frombuffer(raw.ljust(DESCRIPTOR.itemsize, b"\0"), DESCRIPTOR)[0]
@@ -122,7 +126,7 @@ def _tile_chunks(place: Operand, tap: Operand | None, operands: Operands, line: 
             raise _misaligned(
                 state, lane, line, "a tile starts at a multiple of 128 bytes, and its first column at one of 16"
             )
-        offsets = [int(state.lanes.expand(read(state)).flat[lane]) for read in read_tap]
+        offsets = [_in_lane(state, read, lane) for read in read_tap]
         if bool(offsets) != described["windows"].any() or max(offsets, default=0) > MAX_TAP_OFFSET:
             message = (
                 f"An im2col copy, and no other, takes a tensor map with windows, and offsets up to {MAX_TAP_OFFSET}."
@@ -142,12 +146,9 @@ def _tile_chunks(place: Operand, tap: Operand | None, operands: Operands, line: 
 
 
 def _resolve_whole(state: State, lane: int, addresses: Array, line: int, verb: str) -> Access:
-    crew = Crew(state.lanes.mask.shape, np.full(len(addresses), lane))
     state.spent += _COST_OF_A_CHUNK * len(addresses)
-    parts = access.resolve_for(state, crew, addresses, 4, CHUNK // 4, line, verb)
-    if len(parts) != 1 or parts[0].lanes.count != crew.count:
-        raise state.halt(Finding("out_of_bounds", line, "A bulk copy runs out of its array."))
-    return parts[0]
+    ids = np.full(len(addresses), lane)
+    return access.resolve_chunks(state, ids, addresses, line, verb, "A bulk copy runs out of its array.")
 
 
 def _bulk_copy(instruction: Instruction, operands: Operands) -> Step:
@@ -175,8 +176,8 @@ def _bulk_copy(instruction: Instruction, operands: Operands) -> Step:
             if read_barrier is None:
                 _store(state, lane, in_shared, in_global, line)
                 continue
-            ranks = int(lanes.expand(read_ranks(state)).flat[lane]) if read_ranks and state.cluster_size > 1 else None
-            barrier = int(lanes.expand(read_barrier(state)).flat[lane])
+            ranks = _in_lane(state, read_ranks, lane) if read_ranks and state.cluster_size > 1 else None
+            barrier = _in_lane(state, read_barrier, lane)
             _load(state, lane, in_shared, in_global, rounds, barrier, ranks, line)
 
     return step

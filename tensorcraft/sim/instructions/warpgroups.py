@@ -5,11 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from tensorcraft.findings import Finding
 from tensorcraft.sim import access, transfer
 from tensorcraft.sim.instructions.copies import group_step
 from tensorcraft.sim.instructions.matrices import shape_and_kinds
-from tensorcraft.sim.lanes import WARP, WARPGROUP, Crew
+from tensorcraft.sim.lanes import WARP, WARPGROUP
 from tensorcraft.sim.link import Group, Instruction, Operand, Word
 from tensorcraft.sim.matrix import Fragment, Matrix, multiply_add, to_lanes
 from tensorcraft.sim.state import Operands, State, Step
@@ -45,12 +44,10 @@ def _in_shared_memory(
         values, origins = np.zeros(shape, dtype), None
         for ids in lanes.ids.reshape(-1, WARPGROUP):
             addresses = _chunk_addresses(state, int(descriptors[ids[0]]), rows, k_major)
-            crew = Crew(lanes.mask.shape, np.resize(ids, addresses.size))
-            parts = access.resolve_for(state, crew, addresses.reshape(-1), 4, CHUNK // 4, line, "multiplies")
-            if len(parts) != 1 or parts[0].lanes.count != crew.count:
-                raise state.halt(Finding("out_of_bounds", line, "A descriptor reaches out of its array."))
-            words, found = access.read(state, parts[0], atomic=False)
-            state.pending.groups["wgmma"].add(transfer.begin_read(state, parts[0]))
+            chunks, overrun = addresses.reshape(-1), "A descriptor reaches out of its array."
+            source = access.resolve_chunks(state, np.resize(ids, len(chunks)), chunks, line, "multiplies", overrun)
+            words, found = access.read(state, source, atomic=False)
+            state.pending.groups["wgmma"].add(transfer.begin_read(state, source))
             tile = Matrix(words.view(dtype), None if found is None else np.repeat(found, 4 // dtype.itemsize, axis=1))
             tile = tile.reshaped(1, len(addresses), -1)
             tile = (tile if k_major else tile.transposed()).reshaped(-1, *shape[1:])
