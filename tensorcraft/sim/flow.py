@@ -1,8 +1,9 @@
 """Control flow: basic blocks, an order in which divergent lanes meet again, and register lifetimes."""
 
-import heapq
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 
 from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Group, Instruction, Label, Register, items, registers_in
 
@@ -18,6 +19,10 @@ class BasicBlock:
     following: "BasicBlock | None" = None  # where lanes go that do not jump
     rank: int = 0
     live_in: int = 0  # a bit for each register whose value is needed on entry
+
+    @property
+    def code(self) -> list[Instruction]:
+        return self.body + ([self.terminator] if self.terminator else [])
 
     @property
     def successors(self) -> list["BasicBlock"]:
@@ -88,30 +93,27 @@ def _in_order(blocks: list[BasicBlock]) -> list[BasicBlock]:
     for block in forward:
         for successor in block.successors:
             predecessors[successor].append(block)
-    must_precede = {block: set(successors) for block, successors in forward.items()}
+    sorter = TopologicalSorter[BasicBlock]({blocks[0]: ()})
+    for block, successors in forward.items():
+        for successor in successors:
+            sorter.add(successor, block)
     for header, ends in latches.items():
         loop, frontier = {header}, list(ends)
         while frontier:
             if (block := frontier.pop()) not in loop:
                 loop.add(block)
                 frontier += predecessors[block]
-        exits = {successor for block in loop for successor in forward[block]} - loop
-        for end in ends:
-            must_precede[end] |= exits
+        for after in {successor for block in loop for successor in forward[block]} - loop:
+            sorter.add(after, *ends)
 
     position = {block: index for index, block in enumerate(blocks)}
-    waits_for = dict.fromkeys(forward, 0)
-    for successors in must_precede.values():
-        for successor in successors:
-            waits_for[successor] += 1
-    ready, order = [0], []
-    while ready:
-        order.append(blocks[heapq.heappop(ready)])
-        for successor in must_precede[order[-1]]:
-            waits_for[successor] -= 1
-            if not waits_for[successor]:
-                heapq.heappush(ready, position[successor])
-    # A `goto` into a loop can leave blocks unsorted. Any order runs correctly; lanes only rejoin later.
+    with suppress(CycleError):  # a `goto` into a loop leaves blocks unsorted; lanes then only rejoin later
+        sorter.prepare()
+    ready: list[int] = []
+    order = []
+    while ready := sorted([*ready, *(position[block] for block in sorter.get_ready())]):
+        order.append(blocks[ready.pop(0)])
+        sorter.done(order[-1])
     return order + sorted(set(forward) - set(order), key=position.__getitem__)
 
 
@@ -141,7 +143,7 @@ def _classify_edges(entry: BasicBlock) -> tuple[_Edges, _Edges]:
 def _find_live_registers(blocks: list[BasicBlock]) -> None:
     overwritten = dict.fromkeys(blocks, 0)
     for block in blocks:
-        for instruction in block.body + ([block.terminator] if block.terminator else []):
+        for instruction in block.code:
             block.live_in |= _bits(reads(instruction)) & ~overwritten[block]
             if instruction.guard is None:
                 overwritten[block] |= _bits(writes(instruction))

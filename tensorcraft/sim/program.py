@@ -110,7 +110,7 @@ class Program:
         return goal in self._reachable[start]
 
     def _block(self, block: flow.BasicBlock) -> Block:
-        code = block.body + ([block.terminator] if block.terminator else [])
+        code = block.code
         starts = [0] + [
             place
             for place, instruction in enumerate(code)
