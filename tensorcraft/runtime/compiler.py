@@ -1,5 +1,6 @@
 """Compile source text into kernels that know their parameters and their resources."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -165,7 +166,7 @@ def _kernel(name: str, codes: list[int], source: str, output: nvrtc.Output) -> C
         declaration.line if declaration else None,
         parameters,
         *diagnostics.resources(output.log, symbol),
-        int(np.prod([int(extent) for extent in bounds[1].split(",")])) if bounds else None,
+        math.prod(map(int, bounds[1].split(","))) if bounds else None,
         output.ptx,
         output.cubin,
     )

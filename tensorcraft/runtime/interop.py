@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorcraft.runtime.backend import Launch
 from tensorcraft.runtime.gpu import GpuBackend
-from tensorcraft.runtime.plan import VECTOR_BYTES, Buffer, Layout, Slot
+from tensorcraft.runtime.plan import VECTOR_BYTES, Allocation, Layout, Slot
 from tensorcraft.runtime.selection import BackendError, choose, current_backend, gpu_backend
 from tensorcraft.runtime.tensor_maps import TensorMap, array_in, with_array
 from tensorcraft.sim.values import UNSIGNED
@@ -39,7 +39,7 @@ class Library:
         _, shape, dtype, strides, misalignment, is_writable = description
         return Layout(shape, dtype, strides, not misalignment, is_writable)
 
-    def maker(self, buffer: Buffer) -> Maker:
+    def maker(self, buffer: Allocation) -> Maker:
         def make(given: Sequence[Any]) -> tuple[Any, int]:
             array = np.empty(buffer.shape, buffer.dtype)
             if buffer.source is None:
@@ -89,7 +89,7 @@ class _OnGpu(Library):
     def stream(self) -> int:
         return self._cuda.get_current_stream().ptr
 
-    def maker(self, buffer: Buffer) -> Maker:
+    def maker(self, buffer: Allocation) -> Maker:
         ndarray, shape, dtype = self.backend.xp.ndarray, buffer.shape, buffer.dtype
         is_byte = dtype.itemsize == 1  # CuPy will view FP8, but not allocate it
 
@@ -180,7 +180,7 @@ class _PyTorch(_OnGpu):
         # As PyTorch's own compiled code gets it: `current_stream` takes longer than a launch.
         return self._torch._C._cuda_getCurrentRawStream(self._ordinal)
 
-    def maker(self, buffer: Buffer) -> Maker:
+    def maker(self, buffer: Allocation) -> Maker:
         empty, dtype, device = self._torch.empty_strided, getattr(self._torch, buffer.dtype.name), self._device
         strides = [math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]  # `empty` is slower
 
@@ -197,7 +197,7 @@ class _PyTorch(_OnGpu):
         out.detach().copy_(computed)
 
 
-def _in_order(array: Any, buffer: Buffer) -> Any:
+def _in_order(array: Any, buffer: Allocation) -> Any:
     return array.transpose(buffer.order) if buffer.order else array
 
 

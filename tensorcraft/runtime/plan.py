@@ -75,7 +75,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class Allocation:
     """An array that each call makes: empty, or a copy of a given one, broadcast or with its axes reordered."""
 
     shape: Shape
@@ -87,7 +87,7 @@ class Buffer:
 class Plan:
     def __init__(self, device: Device, given: Mapping[str, Layout | None], out_overlaps: bool = False) -> None:
         self.device = device
-        self.buffers: dict[int, Buffer] = {}  # numbered on from the given arrays
+        self.buffers: dict[int, Allocation] = {}  # numbered on from the given arrays
         self.steps: list[Launch | Slot] = []  # a slot is to be zeroed
         self.outputs: dict[int, int] = {}  # for each given array that takes a result, where it is computed
         self.may_coincide: set[tuple[int, int]] = set()
@@ -112,7 +112,7 @@ class Plan:
         return result
 
     def scratch(self, shape: Shape, dtype: Any = np.float32) -> Slot:
-        return self._add("scratch", Buffer(shape, np.dtype(dtype)))
+        return self._add("scratch", Allocation(shape, np.dtype(dtype)))
 
     def zero(self, slot: Slot) -> Slot:
         self.steps += [slot] * bool(slot.size)
@@ -159,9 +159,9 @@ class Plan:
         place, layout = self._find(name)
         if layout.is_usable and layout.is_contiguous(order) and math.prod(shape) == math.prod(layout.shape):
             return Slot(name, place, shape, layout.dtype)
-        return self._add(name, Buffer(shape, layout.dtype, place, order))
+        return self._add(name, Allocation(shape, layout.dtype, place, order))
 
-    def _add(self, name: str, buffer: Buffer) -> Slot:
+    def _add(self, name: str, buffer: Allocation) -> Slot:
         index = len(self._given) + len(self.buffers)
         self.buffers[index] = buffer
         return Slot(name, index, buffer.shape, buffer.dtype)

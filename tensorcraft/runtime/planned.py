@@ -12,12 +12,12 @@ from tensorcraft.runtime.plan import Plan, Slot
 PLANS_KEPT = 512  # for each operator
 
 
-class Program:
+class BoundPlan:
     """A plan, bound to an array library."""
 
     def __init__(self, library: Library, plan: Plan, results: Slot | tuple[Slot, ...]) -> None:
         self.library = library
-        self.indirect: Program | None = None  # for calls whose `out` overlaps an input
+        self.indirect: BoundPlan | None = None  # for calls whose `out` overlaps an input
         self._is_single = isinstance(results, Slot)
         returned = (results,) if isinstance(results, Slot) else results
         touched, places = plan.touched(), {computed: place for place, computed in plan.outputs.items()}
@@ -74,33 +74,33 @@ def planned_on(is_optional: Mapping[str, bool], planner: Callable[..., Slot | tu
     """As `planned`, given the arrays' names in order, each with whether it may be None."""
     count = len(is_optional)
 
-    def plan_anew(library: Library, descriptions: tuple[Any, ...], out_overlaps: bool, *options: Any) -> Program:
+    def plan_anew(library: Library, descriptions: tuple[Any, ...], out_overlaps: bool, *options: Any) -> BoundPlan:
         layouts = {
             name: given and library.layout(name, given) for name, given in zip(is_optional, descriptions, strict=True)
         }
         plan = Plan(library.backend.device, layouts, out_overlaps)
-        return Program(library, plan, planner(plan, *plan.slots, *options))
+        return BoundPlan(library, plan, planner(plan, *plan.slots, *options))
 
-    programs: dict[tuple[Any, ...], Program] = {}
+    known: dict[tuple[Any, ...], BoundPlan] = {}
 
     def call(*arguments: Any) -> Any:
         arrays, options = arguments[:count], arguments[count:]
         try:
             library = library_for(arrays[0])
             descriptions, addresses = library.describe(arrays)
-            program = programs[library, descriptions, options, tuple(map(type, options))]
+            bound = known[library, descriptions, options, tuple(map(type, options))]
         except (KeyError, AttributeError, TypeError):  # a new call, or a wrong one
-            program = None
-        if program is None:
+            bound = None
+        if bound is None:
             library = common_library(dict(zip(is_optional, arrays, strict=True)), is_optional)
             descriptions, addresses = library.describe(arrays)
-            program = plan_anew(library, descriptions, False, *options)
-            if len(programs) >= PLANS_KEPT:
-                programs.clear()
+            bound = plan_anew(library, descriptions, False, *options)
+            if len(known) >= PLANS_KEPT:
+                known.clear()
             with suppress(TypeError):  # an option that cannot be a key, such as a list
-                programs[library, descriptions, options, tuple(map(type, options))] = program
-        if program.out_overlaps(addresses):
-            program.indirect = program = program.indirect or plan_anew(library, descriptions, True, *options)
-        return program.run(arrays, addresses)
+                known[library, descriptions, options, tuple(map(type, options))] = bound
+        if bound.out_overlaps(addresses):
+            bound.indirect = bound = bound.indirect or plan_anew(library, descriptions, True, *options)
+        return bound.run(arrays, addresses)
 
     return call
