@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 
 from autograde import budgets
@@ -6,12 +8,10 @@ from autograde.prediction import Prediction
 from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS
 from tensorcraft.ops.matvec import MATVEC, TIMED
 from tensorcraft.ops.operator import Arrays
+from tensorcraft.ops.staged import stage_sizes
 
 CHAPTER = "15_capstone"
-
-
-def _sizes(n: int, k: int, activate: int) -> dict[str, int]:
-    return {"N": n, "K": k, "activate": activate}
+_sizes = partial(stage_sizes, MATVEC, "fused")
 
 
 def _slips(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:

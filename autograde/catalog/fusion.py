@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS
 from tensorcraft.ops.fusion import RESIDUAL_RMSNORM, SWIGLU
 from tensorcraft.ops.gemm import GEMM_FUSED
 from tensorcraft.ops.operator import Arrays
+from tensorcraft.ops.staged import stage_sizes
 
 CHAPTER = "12_fusion"
 
@@ -66,9 +68,7 @@ def _widen_the_gates(inputs: dict[str, Any], rng: Any) -> None:
     inputs["gate"] *= 100
 
 
-def _product(m: int, n: int, k: int) -> dict[str, int]:
-    return {"M": m, "N": n, "K": k}
-
+_product = partial(stage_sizes, GEMM_FUSED, "epilogue")
 
 EXERCISES = (
     Exercise(

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 
 from autograde import budgets
@@ -7,6 +9,7 @@ from autograde.prediction import Prediction
 from tensorcraft.division import cdiv
 from tensorcraft.ops.gemm import GEMM
 from tensorcraft.ops.operator import Arrays
+from tensorcraft.ops.staged import stage_sizes
 
 CHAPTER = "05_gemm"
 
@@ -30,9 +33,7 @@ def _partial_sums(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
 
 
 def _stage(stage: str, *limits: Budget) -> Exercise:
-    def sizes(m: int, n: int, k: int) -> dict[str, int]:
-        return GEMM.stages[stage].fitted({"M": m, "N": n, "K": k})
-
+    sizes = partial(stage_sizes, GEMM, stage)
     cases = (
         Case("ordinary", sizes(128, 256, 96)),
         Case("edges", sizes(33, 65, 41)),

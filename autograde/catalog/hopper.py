@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tensorcraft.ops.dtypes import narrowed, widened
 from tensorcraft.ops.gemm import GEMM_TRANSPOSED
 from tensorcraft.ops.mma import WGMMA, WGMMA_SHAPE
 from tensorcraft.ops.operator import Arrays
+from tensorcraft.ops.staged import stage_sizes
 from tensorcraft.sim.counters import Counts
 
 CHAPTER = "14_hopper"
@@ -59,12 +61,8 @@ def _by_tma(direction: str, function: str) -> Budget:
 
 
 def _stage(stage: str, *limits: Budget) -> Exercise:
-    wants = GEMM_TRANSPOSED.stages[stage]
-    tile = 128 // wants.dtype.itemsize
-
-    def sizes(m: int, n: int, k: int) -> dict[str, int]:
-        return wants.fitted({"M": m, "N": n, "K": k})
-
+    sizes = partial(stage_sizes, GEMM_TRANSPOSED, stage)
+    tile = 128 // GEMM_TRANSPOSED.stages[stage].dtype.itemsize
     positive = Edit("values that are all positive, so that rounding errors add up", _all_positive)
     cases = (
         Case("ordinary", sizes(128, 256, 9 * tile)),

@@ -13,6 +13,7 @@ from tensorcraft.ops.gemm import GEMM_TRANSPOSED
 from tensorcraft.ops.gemv import GEMV, USUAL_GROUP, unpacked
 from tensorcraft.ops.operator import Arrays, Operator
 from tensorcraft.ops.quantize import LARGEST, QUANTIZE_ROWS, QUANTIZE_TENSOR
+from tensorcraft.ops.staged import stage_sizes
 from tensorcraft.sim.values import DType
 
 CHAPTER = "13_quantization"
@@ -57,9 +58,7 @@ def _zero_row(inputs: dict[str, Any], rng: Any) -> None:
 
 
 def _quantizer(operator: Operator, stage: str, codes: DType, *limits: Budget) -> Exercise:
-    def sizes(rows: int, cols: int) -> dict[str, int]:
-        return {"rows": rows, "cols": cols}
-
+    sizes = partial(stage_sizes, operator, stage)
     cases = (
         Case("ordinary", sizes(12, 1024)),
         Case("edges", sizes(7, 1301), edit=Edit("a last element of -50", _negative_peak)),
@@ -101,10 +100,6 @@ def _int8_slips(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     }
 
 
-def _product(m: int, n: int, k: int) -> dict[str, int]:
-    return GEMM_TRANSPOSED.stages["int8"].fitted({"M": m, "N": n, "K": k})
-
-
 def _int4_slips(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     row, x = index[1], widened(inputs["x"][0])
     weights, k = widened(unpacked(inputs["packed"][row : row + 1])[0]), np.arange(len(x))
@@ -130,6 +125,7 @@ def _layer(n: int, groups: int) -> dict[str, int]:
     return {"M": 1, "N": n, "groups": groups, "group_size": USUAL_GROUP}
 
 
+_product = partial(stage_sizes, GEMM_TRANSPOSED, "int8")
 _TWO_PASSES = budgets.traffic_per_output(
     11, "Read `x` at most twice and write `q` once, with neighbouring lanes at neighbouring elements."
 )

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,16 @@ from autograde.prediction import Prediction
 from tensorcraft.division import cdiv
 from tensorcraft.ops.decode import DECODE, PAGED_DECODE
 from tensorcraft.ops.dtypes import widened
-from tensorcraft.ops.operator import Arrays, Operator, Sizes
+from tensorcraft.ops.operator import Arrays
 from tensorcraft.ops.rope import ROPE
 from tensorcraft.ops.router import ROUTE
+from tensorcraft.ops.staged import stage_sizes
 
 CHAPTER = "09_serving"
-
-
-def _sizes(operator: Operator, *sizes: int) -> Sizes:
-    return dict(zip(operator.sizes, sizes, strict=True))
+_rope = partial(stage_sizes, ROPE, "paired")
+_split = partial(stage_sizes, DECODE, "split")
+_paged = partial(stage_sizes, PAGED_DECODE, "paged")
+_router = partial(stage_sizes, ROUTE, "router")
 
 
 def _rope_slips(given: Arrays, index: tuple[int, ...]) -> dict[str, float]:
@@ -47,19 +49,19 @@ _ROPE = Exercise(
     "paired",
     CHAPTER,
     (
-        Case("ordinary", _sizes(ROPE, 2, 4, 4, 32, 0, 0)),
-        Case("edges", _sizes(ROPE, 3, 5, 7, 18, 3, 1)),
-        Case("edges", _sizes(ROPE, 1, 1, 1, 1, 1, 0)),
-        Case("edges", _sizes(ROPE, 1, 3, 9, 37, 1_000_000, 0)),
-        Case("edges", _sizes(ROPE, 1, 2, 4, 8, 20_000_001, 0)),
-        Case("ordinary", _sizes(ROPE, 2, 8, 1024, 64, 0, 0), gpu_only=True),
-        Case("edges", _sizes(ROPE, 3, 7, 1001, 40, 20_000_001, 1), gpu_only=True),
+        Case("ordinary", _rope(2, 4, 4, 32, 0, 0)),
+        Case("edges", _rope(3, 5, 7, 18, 3, 1)),
+        Case("edges", _rope(1, 1, 1, 1, 1, 0)),
+        Case("edges", _rope(1, 3, 9, 37, 1_000_000, 0)),
+        Case("edges", _rope(1, 2, 4, 8, 20_000_001, 0)),
+        Case("ordinary", _rope(2, 8, 1024, 64, 0, 0), gpu_only=True),
+        Case("edges", _rope(3, 7, 1001, 40, 20_000_001, 1), gpu_only=True),
     ),
     (budgets.traffic_per_output(10, "Read both columns of a pair once, and write both of its results."),),
-    _sizes(ROPE, 8, 32, 2048, 64, 0, 0),
+    _rope(8, 32, 2048, 64, 0, 0),
     _rope_slips,
     "The values are close. Is the angle, or its frequency, a `float` before the whole turns are taken away?",
-    _sizes(ROPE, 2, 8, 16, 64, 0, 0),
+    _rope(2, 8, 16, 64, 0, 0),
 )
 
 
@@ -130,39 +132,39 @@ _SPLIT = Exercise(
     "split",
     CHAPTER,
     (
-        Case("ordinary", _sizes(DECODE, 2, 2, 2, 128, 128, 128)),
-        Case("edges", _sizes(DECODE, 4, 2, 3, 131, 20, 0)),
-        Case("edges", _sizes(DECODE, 3, 1, 1, 37, 64, 2), edit=_UNUSED),
-        Case("edges", _sizes(DECODE, 1, 1, 1, 1, 4, 1)),
-        Case("edges", _sizes(DECODE, 1, 1, 2, 130, 32, 130), edit=_STEEP),
-        Case("ordinary", _sizes(DECODE, 2, 2, 4, 4096, 128, 4096), gpu_only=True),
-        Case("edges", _sizes(DECODE, 3, 1, 3, 20011, 72, 100), gpu_only=True, edit=_UNUSED),
+        Case("ordinary", _split(2, 2, 2, 128, 128, 128)),
+        Case("edges", _split(4, 2, 3, 131, 20, 0)),
+        Case("edges", _split(3, 1, 1, 37, 64, 2), edit=_UNUSED),
+        Case("edges", _split(1, 1, 1, 1, 4, 1)),
+        Case("edges", _split(1, 1, 2, 130, 32, 130), edit=_STEEP),
+        Case("ordinary", _split(2, 2, 4, 4096, 128, 4096), gpu_only=True),
+        Case("edges", _split(3, 1, 3, 20011, 72, 100), gpu_only=True, edit=_UNUSED),
     ),
     (
         budgets.threads_per_sm(400, "Give each stretch of each head a warp of its own.", at_least=True),
         budgets.traffic_per_multiply_add(7, "Load each key and each value once, with the lanes along its row."),
     ),
-    _sizes(DECODE, 1, 8, 4, 16384, 128, 16384),
+    _split(1, 8, 4, 16384, 128, 16384),
     _decode_slips,
-    counted=_sizes(DECODE, 1, 1, 4, 128, 128, 128),
+    counted=_split(1, 1, 4, 128, 128, 128),
 )
 _PAGED = Exercise(
     PAGED_DECODE,
     "paged",
     CHAPTER,
     (
-        Case("ordinary", _sizes(PAGED_DECODE, 2, 2, 4, 16, 8, 128, 128)),
-        Case("edges", _sizes(PAGED_DECODE, 4, 2, 5, 11, 5, 20, 0)),
-        Case("edges", _sizes(PAGED_DECODE, 3, 1, 3, 3, 16, 64, 3), edit=_UNUSED),
-        Case("edges", _sizes(PAGED_DECODE, 1, 1, 1, 1, 1, 4, 1)),
-        Case("edges", _sizes(PAGED_DECODE, 1, 1, 2, 10, 6, 32, 60), edit=_STEEP),
-        Case("ordinary", _sizes(PAGED_DECODE, 8, 2, 4, 64, 16, 128, 1024), gpu_only=True),
-        Case("edges", _sizes(PAGED_DECODE, 7, 3, 7, 101, 13, 72, 9), gpu_only=True, edit=_UNUSED),
+        Case("ordinary", _paged(2, 2, 4, 16, 8, 128, 128)),
+        Case("edges", _paged(4, 2, 5, 11, 5, 20, 0)),
+        Case("edges", _paged(3, 1, 3, 3, 16, 64, 3), edit=_UNUSED),
+        Case("edges", _paged(1, 1, 1, 1, 1, 4, 1)),
+        Case("edges", _paged(1, 1, 2, 10, 6, 32, 60), edit=_STEEP),
+        Case("ordinary", _paged(8, 2, 4, 64, 16, 128, 1024), gpu_only=True),
+        Case("edges", _paged(7, 3, 7, 101, 13, 72, 9), gpu_only=True, edit=_UNUSED),
     ),
     (budgets.traffic_per_multiply_add(2, "Load a key and a value once, and use them for all four heads."),),
-    _sizes(PAGED_DECODE, 32, 8, 4, 128, 16, 128, 2048),
+    _paged(32, 8, 4, 128, 16, 128, 2048),
     _decode_slips,
-    counted=_sizes(PAGED_DECODE, 1, 1, 4, 8, 16, 128, 128),
+    counted=_paged(1, 1, 4, 8, 16, 128, 128),
 )
 
 
@@ -205,17 +207,17 @@ _ROUTER = Exercise(
     "router",
     CHAPTER,
     (
-        Case("ordinary", _sizes(ROUTE, 8, 64, 4, 1)),
-        Case("edges", _sizes(ROUTE, 7, 61, 3, 0)),
-        Case("edges", _sizes(ROUTE, 1, 1, 1, 0)),
-        Case("edges", _sizes(ROUTE, 2, 32, 32, 1), "far from zero"),
-        Case("edges", _sizes(ROUTE, 3, 512, 2, 0)),
-        Case("edges", _sizes(ROUTE, 5, 40, 2, 0), edit=Edit("logits that are all about -1000", _lower)),
-        Case("edges", _sizes(ROUTE, 5, 40, 2, 0), edit=LOWEST),
-        Case("edges", _sizes(ROUTE, 5, 70, 6, 1), edit=Edit("many equal logits", _tie)),
-        Case("edges", _sizes(ROUTE, 5, 40, 5, 1), edit=Edit("all but three logits at -INFINITY", _mask)),
-        Case("ordinary", _sizes(ROUTE, 4096, 256, 8, 1), gpu_only=True),
-        Case("edges", _sizes(ROUTE, 3001, 509, 31, 0), gpu_only=True),
+        Case("ordinary", _router(8, 64, 4, 1)),
+        Case("edges", _router(7, 61, 3, 0)),
+        Case("edges", _router(1, 1, 1, 0)),
+        Case("edges", _router(2, 32, 32, 1), "far from zero"),
+        Case("edges", _router(3, 512, 2, 0)),
+        Case("edges", _router(5, 40, 2, 0), edit=Edit("logits that are all about -1000", _lower)),
+        Case("edges", _router(5, 40, 2, 0), edit=LOWEST),
+        Case("edges", _router(5, 70, 6, 1), edit=Edit("many equal logits", _tie)),
+        Case("edges", _router(5, 40, 5, 1), edit=Edit("all but three logits at -INFINITY", _mask)),
+        Case("ordinary", _router(4096, 256, 8, 1), gpu_only=True),
+        Case("edges", _router(3001, 509, 31, 0), gpu_only=True),
     ),
     (
         Budget(
@@ -226,9 +228,9 @@ _ROUTER = Exercise(
             sector_bytes,
         ),
     ),
-    _sizes(ROUTE, 65536, 256, 8, 1),
+    _router(65536, 256, 8, 1),
     _router_slips,
-    counted=_sizes(ROUTE, 8, 256, 4, 1),
+    counted=_router(8, 256, 4, 1),
 )
 
 EXERCISES = (_ROPE, _SPLIT, _PAGED, _ROUTER)

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from autograde.exercise import Case, Edit, Exercise, Lookalikes
 from autograde.prediction import Prediction
 from tensorcraft.ops.operator import Arrays, Operator
 from tensorcraft.ops.rows import LAYERNORM, RMSNORM, SOFTMAX
+from tensorcraft.ops.staged import stage_sizes
 
 CHAPTER = "06_softmax_norms"
 _TIMED = {"rows": 4096, "cols": 16384}  # the caches would hide the passes over a narrower row
@@ -125,9 +127,7 @@ def wrong_rmsnorms(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
 
 
 def row_cases(operator: Operator, stage: str, *edits: Edit) -> tuple[Case, ...]:
-    def sizes(rows: int, cols: int) -> dict[str, int]:
-        return operator.stages[stage].fitted({"rows": rows, "cols": cols})
-
+    sizes = partial(stage_sizes, operator, stage)
     return (
         Case("ordinary", sizes(8, 2048)),
         Case("edges", sizes(5, 1001)),

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tensorcraft.ops.dtypes import widened
 from tensorcraft.ops.gemm import GEMM
 from tensorcraft.ops.mma import MMA, SHAPE
 from tensorcraft.ops.operator import Arrays
+from tensorcraft.ops.staged import stage_sizes
 from tensorcraft.sim.values import Array
 
 CHAPTER = "07_tensor_cores"
@@ -71,9 +73,7 @@ def _conflicts_per_request(tally: Tally) -> float:
 
 
 def _stage(stage: str, *limits: Budget) -> Exercise:
-    def sizes(m: int, n: int, k: int) -> dict[str, int]:
-        return GEMM.stages[stage].fitted({"M": m, "N": n, "K": k})
-
+    sizes = partial(stage_sizes, GEMM, stage)
     cases = (
         Case("ordinary", sizes(128, 256, 192)),
         Case("edges", sizes(133, 72, 104)),

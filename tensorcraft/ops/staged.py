@@ -24,6 +24,11 @@ def stage_pipeline(operator: Operator, stage: str, device: Device) -> Pipeline:
     return library_pipeline(operator.stage_path(stage), operator.offered, device.architecture)
 
 
+def stage_sizes(operator: Operator, stage: str, *shape: int) -> dict[str, int]:
+    """The operator's sizes, given in order: by name, and fitted to what the stage takes."""
+    return operator.stages[stage].fitted(dict(zip(operator.sizes, shape, strict=True)))
+
+
 def check_stage(operator: Operator, stage: str, sizes: Sizes, dtype: DType, device: Device) -> None:
     """Teaching kernels are plain: one dtype, `int` indices, and some with demands of their own."""
     check_choice("stage", stage, (*operator.stages, None))
