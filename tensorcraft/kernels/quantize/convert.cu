@@ -29,17 +29,21 @@ copy_scales(const float* given, float constant, float* scales, int channels) {
     scales[channel] = FLT_MIN <= scale && scale <= FLT_MAX ? scale : NAN;
 }
 
-// The source has the scales if they are GIVEN, and otherwise the largest magnitudes.
-template <class T, class Format, bool GIVEN>
-struct Encode {
-    using From = T;
-    using To = Bits<1>;
-    using Scale = Divisor;
-    static constexpr int COUNT = 16 / sizeof(T);
+// What both conversions know of the channels. Only encoding writes `scales`.
+struct Channels {
     Source source;
     float* scales;
     int channels;
     long run;
+};
+
+// The source has the scales if they are GIVEN, and otherwise the largest magnitudes.
+template <class T, class Format, bool GIVEN>
+struct Encode : Channels {
+    using From = T;
+    using To = Bits<1>;
+    using Scale = Divisor;
+    static constexpr int COUNT = 16 / sizeof(T);
 
     __device__ static Scale scale_from(float number) {
         return Divisor::of(GIVEN ? number : Top{number}.scale<Format>());
@@ -72,15 +76,11 @@ struct Encode {
 };
 
 template <class T, class Format>
-struct Decode {
+struct Decode : Channels {
     using From = Bits<1>;
     using To = T;
     using Scale = float;
     static constexpr int COUNT = 16 / sizeof(T);
-    Source source;
-    float* unused;
-    int channels;
-    long run;
 
     __device__ static Scale scale_from(float number) { return number; }
     template <class... Unused>
@@ -109,7 +109,7 @@ __global__ void __launch_bounds__(THREADS)
 convert_runs(const typename Step::From* __restrict__ from, typename Step::To* __restrict__ to, const float* source,
              float constant, float* scales, long n, int channels, long run) {
     constexpr int COUNT = Step::COUNT, STEP = THREADS * COUNT, STRETCH = STEP * VECTORS;
-    const Step step{{source, constant}, scales, channels, run};
+    const Step step{{{source, constant}, scales, channels, run}};
     const long start = long(gridDim.x - 1 - blockIdx.x) * STRETCH;
     const int end = min(n - start, long(STRETCH)), first = threadIdx.x * COUNT;
     Packed<typename Step::From, COUNT> held[VECTORS];
@@ -151,7 +151,7 @@ convert_columns(const typename Step::From* __restrict__ from, typename Step::To*
                 float constant, float* scales, long n, int channels, long run, long width, unsigned strips) {
     constexpr int COUNT = Step::COUNT, STRIP = 32 * COUNT;
     __shared__ typename Step::Scale of_column[COUNT][33];  // by place in a vector, then lane; padded for the writes
-    const Step step{{source, constant}, scales, channels, run};
+    const Step step{{{source, constant}, scales, channels, run}};
     const unsigned tile = gridDim.x - 1 - blockIdx.x, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const long left = long(tile % strips) * STRIP, column = left + lane * COUNT;
     const long first = column < width ? (long(tile / strips) * WARPS * VECTORS + warp) * width + column : n;
