@@ -5,6 +5,7 @@
 // One kernel keeps a tile of queries and streams the keys past it; the other keeps keys, and computes the transposes
 // of P and dS. That is seven products where five would do, but no sum crosses blocks, so results repeat bit for bit.
 #include "attention_engines.cuh"
+#include "warp.cuh"
 
 using namespace tc;
 
@@ -87,7 +88,7 @@ query_gradients(const T* grad, const T* q, const T* k, const T* v, const float* 
     extern __shared__ __align__(1024) unsigned char memory[];
     auto& shared = *reinterpret_cast<Shared<C, STAGES>*>(memory);
     const Task task = task_number(blockIdx.x, shape.batch * shape.heads, cdiv(shape.rows, C::BM), band);
-    const int warp_row = __shfl_sync(~0u, threadIdx.x / 32, 0) * C::STRIPS * 16;
+    const int warp_row = warp_number() * C::STRIPS * 16;
     const int block_row = task.tile * C::BM, first_row = block_row + warp_row;
     const int steps = cdiv(max(0, shape.keys_seen_by(block_row + C::BM - 1)), C::BN);
     const Head<T> keys(k, Input::k, shape, task.head / shape.group);
@@ -146,7 +147,7 @@ key_gradients(const T* grad, const T* q, const T* k, const T* v, const float* te
     auto& shared = *reinterpret_cast<Shared<C, STAGES>*>(memory);
     const int tiles = cdiv(shape.keys, C::BM);
     const Task task = task_number(blockIdx.x, shape.batch * shape.heads / share, tiles, band);
-    const int warp_key = __shfl_sync(~0u, threadIdx.x / 32, 0) * C::STRIPS * 16;
+    const int warp_key = warp_number() * C::STRIPS * 16;
     const int block_key = (tiles - 1 - task.tile) * C::BM, first_key = block_key + warp_key;  // early keys take longest
     const int first_tile = max(0, block_key + 1 - shape.reach) / C::BN;
     const int steps = (cdiv(shape.rows, C::BN) - first_tile) * share, kv_head = task.head * share / shape.group;

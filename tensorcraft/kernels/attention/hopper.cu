@@ -5,6 +5,8 @@
 // with the weighted sum of the step before, even across tiles of queries, and works on the first while the second
 // runs. And the warpgroups take turns at the tensor cores, so that one's softmax falls under the others' products.
 #include "attention_wgmma.cuh"
+#include "tma.cuh"
+#include "warp.cuh"
 
 using namespace tc;
 
@@ -228,7 +230,7 @@ attend(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
        typename C::T* out, float* lse, const __grid_constant__ Attention shape, int band, int* taken) {
     extern __shared__ __align__(1024) unsigned char memory[];
     auto& shared = *reinterpret_cast<typename C::Shared*>(memory);
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+    const int warp = warp_number(), lane = threadIdx.x % 32;
 
     if (threadIdx.x == 32) prefetch(q), prefetch(k), prefetch(v);
     if (threadIdx.x < C::STAGES) {

@@ -2,8 +2,8 @@
 // pixels for a few neighbouring filters, and lanes lie along the channels. It asks for all the pixels under its patch
 // at once, and each then serves every window that covers it. With dilation, a patch's pixels are that far apart too,
 // so that their windows overlap just as much.
-#include "async_copy.cuh"
 #include "conv_problem.cuh"
+#include "cp_async.cuh"
 #include "ragged.cuh"
 
 using namespace tc;

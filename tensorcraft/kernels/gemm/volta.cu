@@ -2,7 +2,7 @@
 // A runs along K, and B along N.
 #include <mma.h>
 
-#include "async_copy.cuh"
+#include "cp_async.cuh"
 #include "gemm_problem.cuh"
 
 using namespace tc;

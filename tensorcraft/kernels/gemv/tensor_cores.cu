@@ -8,6 +8,7 @@
 #include "mma.cuh"
 #include "reduce.cuh"
 #include "tiles.cuh"
+#include "warp.cuh"
 
 using namespace tc;
 
@@ -120,7 +121,7 @@ gemv_int4(const T* __restrict__ x, const uint8_t* __restrict__ packed, const flo
     constexpr int WORDS = GROUP % 128 == 0 ? 4 : GROUP % 64 == 0 ? 2 : 1, CHUNKS_IN_GROUP = GROUP / (32 * WORDS);
     constexpr int VECTORS = 2 * PAIRS, TURN = ROUNDS * CHUNKS;
     using Weights = Vector<uint32_t, WORDS>;
-    const unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so the compiler knows that lanes loop together
+    const unsigned warp = warp_number();
     const unsigned quad = threadIdx.x % 32 / 4, in_quad = threadIdx.x % 4;
     const int first_row = blockIdx.x * ROWS, first_vector = blockIdx.y * VECTORS, chunks = groups * CHUNKS_IN_GROUP;
 

@@ -4,9 +4,10 @@
 // each fetch a share of it for all, which matters because L2's bandwidth is the bound of all but the largest tiles.
 #pragma once
 
-#include "async_copy.cuh"
 #include "mma.cuh"
 #include "tiles.cuh"
+#include "tma.cuh"
+#include "warp.cuh"
 #include "wgmma.cuh"
 
 namespace tc::hopper {
@@ -229,7 +230,7 @@ struct Consumer {
                 twin[i / 4 * 32 * T::WARPS] = {sums[0][i], sums[0][i + 1], sums[0][i + 2], sums[0][i + 3]};
             }
         }
-        asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+        sync_cluster();
         if (T::deep() == 1) return;
 #pragma unroll
         for (int i = 0; i < T::BN / 2; ++i) sums[0][i] += shared.inbox[i / 4][threadIdx.x].at[i % 4];
@@ -279,7 +280,7 @@ template <class T, class Job>
 __device__ void run(const Job& job) {
     extern __shared__ __align__(1024) unsigned char memory[];
     auto& shared = *reinterpret_cast<typename T::Shared*>(memory);
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that a warp's lanes agree
+    const int warp = warp_number();
 
     // Lanes would set up their barriers one after another, and slowly.
     if (warp == 2 && elect_one()) {

@@ -1,6 +1,8 @@
 // Combine numbers, or small structs of them, across lanes, warps and the blocks of a cluster. All get the result.
 #pragma once
 
+#include "cluster.cuh"
+
 namespace tc {
 
 // Within aligned groups of LANES lanes, among those that lie a multiple of APART from each other. `State::combine` must
@@ -55,19 +57,6 @@ __device__ Number scan_lanes(Number mine, int reach = 32) {
     return mine;
 }
 
-// For a kernel that reduces over a cluster, where the GPU has them.
-#if __CUDA_ARCH__ >= 900
-#define CLUSTER_OF(blocks) __cluster_dims__(blocks, 1, 1)
-#else
-#define CLUSTER_OF(blocks)
-#endif
-
-// A block may touch another's shared memory only once that block has started. Call this as the kernel begins.
-template <int CLUSTER>
-__device__ void announce_start() {
-    if constexpr (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
-}
-
 // Over THREADS threads of each of CLUSTER blocks; more than a warp's worth must be the whole block. Once to a kernel.
 template <int THREADS, int CLUSTER, class State>
 __device__ State reduce(State mine) {
@@ -86,7 +75,7 @@ __device__ State reduce(State mine) {
                 asm volatile("mapa.u64 %0, %0, %1;" : "+l"(slot) : "r"(lane));
                 *slot = mine;
             }
-            asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+            sync_cluster();
         } else {
             if (lane == 0) *slot = mine;
             __syncthreads();

@@ -5,7 +5,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "async_copy.cuh"
+#include "cp_async.cuh"
 #include "ragged.cuh"
 #include "reduce.cuh"
 

@@ -1,6 +1,6 @@
 // Transposes a batch of matrices through a tile in shared memory, so that both the loads and the stores run along rows.
 // Elements are only moved, so they are plain bits. Rows of the result are `pitch` long, and end in zeros.
-#include "async_copy.cuh"
+#include "cp_async.cuh"
 #include "ragged.cuh"
 
 using namespace tc;
