@@ -2,7 +2,7 @@ from autograde import budgets
 from autograde.budgets import Budget, Tally
 from autograde.exercise import Case, Exercise
 from autograde.prediction import Prediction
-from tensorcraft.ops.copy_and_branch import BRANCH, COPY, advanced
+from tensorcraft.ops.hardware_drills import BRANCH, COPY, advanced
 from tensorcraft.ops.operator import Arrays
 
 CHAPTER = "01_hardware"

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from operator_suite import OperatorSuite
 
 import tensorcraft as tc
-from tensorcraft.ops.copy_and_branch import BRANCH, COPY
+from tensorcraft.ops.hardware_drills import BRANCH, COPY
 from tensorcraft.ops.staged import check_stage
 from tensorcraft.runtime.devices import SIMULATOR
 
