@@ -2,7 +2,8 @@ from autograde import budgets
 from autograde.budgets import Budget, Tally
 from autograde.exercise import Case, Exercise
 from autograde.prediction import Prediction
-from tensorcraft.ops.elementwise import ELEMENTWISE, OF_ONE
+from tensorcraft.ops.activation_reference import ACTIVATION_FUNCTIONS
+from tensorcraft.ops.elementwise import ELEMENTWISE
 from tensorcraft.ops.operator import Arrays
 from tensorcraft.ops.transpose import TRANSPOSE
 
@@ -24,9 +25,9 @@ def _misplaced(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
 def _other_functions(inputs: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     x, (i,) = inputs["x"], index
     found = {"the input itself: `gelu_of` was not applied to them": x[i]}
-    found["the tanh approximation, where the exact form is asked for"] = OF_ONE["gelu_tanh"](float(x[i]))
+    found["the tanh approximation, where the exact form is asked for"] = ACTIVATION_FUNCTIONS["gelu_tanh"](float(x[i]))
     group = x[i - i % 4 :][:4]
-    for member, result in zip("xyzw", OF_ONE["gelu"](group.astype(float)), strict=False):
+    for member, result in zip("xyzw", ACTIVATION_FUNCTIONS["gelu"](group.astype(float)), strict=False):
         found[f"the result for `.{member}` of their group of four: each member needs its own"] = result
     return found
 
@@ -60,12 +61,13 @@ _BOTH_SIDES = budgets.traffic_per_output(
     "Only the reads of the tile go down a column.",
 )
 # Per output, since merging changes the requests. Where ptxas fails to merge, this errs in the answer's favour.
-FEW_CONFLICTS = Budget(
+CONFLICT_FREE_TILE = Budget(
     "bank conflicts for every 32 outputs",
-    2,
+    0,
     lambda tally: 32 * budgets.bank_conflicts(tally.total) / tally.outputs,
     "Lanes that go down a column of the tile meet in the same banks. Give the tile a row length that has no factor "
-    "in common with 32; the number of rows makes no difference.",
+    "in common with 32; the number of rows makes no difference. And keep it a whole warp wide: lanes that lie in "
+    "two of its rows can meet too.",
     budgets.bank_conflicts,
 )
 _WIDE = (
@@ -94,7 +96,7 @@ _GELU_CASES = (
 EXERCISES = (
     _transpose("naive", _ONE_SIDE),
     _transpose("shared", _BOTH_SIDES),
-    _transpose("padded", _BOTH_SIDES, FEW_CONFLICTS),
+    _transpose("padded", _BOTH_SIDES, CONFLICT_FREE_TILE),
     Exercise(
         ELEMENTWISE["gelu"],
         "vectorized",

@@ -1,5 +1,6 @@
 """Compile source text into kernels that know their parameters and their resources."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,8 +11,7 @@ import numpy as np
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime import confinement, diagnostics, includes, nvrtc
 from tensorcraft.runtime.declarations import kernel_declarations
-from tensorcraft.sim.matrix import ELEMENTS
-from tensorcraft.sim.values import FLOATS, DType
+from tensorcraft.sim.values import ELEMENTS, FLOATS, DType
 
 MAX_SOURCE_CHARACTERS = 100_000
 MAX_SOURCE_LINES = 4000
@@ -171,7 +171,7 @@ def _kernel(name: str, codes: list[int], source: str, output: nvrtc.Output) -> C
         declaration.line if declaration else None,
         parameters,
         *diagnostics.resources(output.log, symbol),
-        int(np.prod([int(extent) for extent in bounds[1].split(",")])) if bounds else None,
+        math.prod(map(int, bounds[1].split(","))) if bounds else None,
         output.ptx,
         output.cubin,
     )

@@ -6,8 +6,7 @@ import numpy as np
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access, transfer
-from tensorcraft.sim.instructions.integers import refusal
-from tensorcraft.sim.instructions.transfers import address_reader
+from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.order import AGENTS
@@ -110,6 +109,7 @@ def _wait(instruction: Instruction, operands: Operands) -> Step:
                 transfers, size, arrivals = barrier.incoming.pop(0)
                 transfer.finish(state, transfers, state.races.clocks.agent_acts(barrier.agent, barrier.heard))
                 barrier.update(arrivals, -size)
+                transfer.recount_copies(state)
             ended.flat[ids] = passed = parities[ids] != barrier.phase % 2
             if passed.any() and barrier.published is not None:
                 state.races.clocks.acquire(ids[passed], barrier.published)
