@@ -183,6 +183,27 @@ def test_one_trace_needs_no_name(flip):
     assert [text.get_text() for text in picture.axes[0].texts] == ["600"]
 
 
+def test_the_timeline_tells_a_copy_from_a_load_and_shows_its_wait(flip):
+    def order(trace):
+        return [bars.get_label().split()[0] for bars in plots.timeline(trace).axes[0].containers]
+
+    source = """#include <cuda_pipeline.h>
+    __global__ void k(float* x) {
+        __shared__ float tile[32];
+        __pipeline_memcpy_async(tile + threadIdx.x, x + threadIdx.x, 4);
+        __pipeline_commit();
+        const float other = ((volatile float*)x)[32];
+        __pipeline_wait_prior(0);
+        __syncthreads();
+        x[64 + threadIdx.x] = other + tile[31 - threadIdx.x];
+    }"""
+    copying = tc.Kernel(source, "k").trace(1, 32, floats(96))
+    assert order(copying) == ["starts", "loads", "waits", "barrier", "reads", "stores"]
+    assert order(flip) == ["loads", "stores", "barrier", "reads", "stores"]
+    assert "left out" not in titles(plots.timeline(copying))[0]
+    assert "left out" in titles(plots.timeline(tc.trace_stage("gemm", "wgmma", M=128, N=256, K=64)))[0]
+
+
 def test_wrong_arguments_are_explained(flip):
     kernel = tc.Kernel(FLIP, "flip")
     for picture in (plots.sectors, plots.banks, plots.footprint, plots.threads):

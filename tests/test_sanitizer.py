@@ -83,6 +83,14 @@ def test_a_fault_in_an_inlined_helper_or_header_is_on_the_learners_line():
     assert (finding.kind, finding.line) == ("out_of_bounds", 2)
 
 
+def test_a_hopeless_launch_is_given_up_early_in_its_first_batch():
+    kernel = tc.Kernel("__global__ void k(volatile float* x) { while (x[0] < 9) {} }", "k")
+    with tc.simulation_budget(0.02):
+        one_batch, many = (kernel.trace(blocks, 1024, floats(1)) for blocks in (16, 16_000))
+    assert "simulation_budget" in many.findings[0].advice
+    assert many.total.instructions == pytest.approx(one_batch.total.instructions / 8, rel=0.1)
+
+
 def test_a_launch_too_large_to_simulate_is_refused():
     kernel = tc.Kernel("__global__ void k(float* x) { if (x[0] > 9) __trap(); }", "k")
     (finding,) = kernel.trace(2**31 - 1, 1024, floats(1)).findings

@@ -1,12 +1,14 @@
 """What kinds of memory instruction a kernel runs: how many of each, and in what order."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 
 from tensorcraft import display
-from tensorcraft.plots.picture import BLUE, GREEN, GREY, ORANGE, Picture, title
+from tensorcraft.plots.picture import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Picture, title
 from tensorcraft.plots.selection import Traces, named_traces
+from tensorcraft.trace import Trace
 
 
 def load_mix(traces: Traces) -> Picture:
@@ -27,29 +29,46 @@ def load_mix(traces: Traces) -> Picture:
     return picture
 
 
-_ACTIVITIES = {
-    ("global", False): ("loads global memory", ORANGE, 1.0),
-    ("shared", True): ("stores shared memory", GREEN, 1.0),
-    ("shared", False): ("reads shared memory and multiplies", BLUE, 3.0),
-    ("global", True): ("stores global memory", GREY, 1.0),
+_COPY = "starts a copy, and goes on"
+_ACCESSES = {
+    ("global", False): "loads global memory",
+    ("shared", True): "stores shared memory",
+    ("shared", False): "reads shared memory and multiplies",
+    ("global", True): "stores global memory",
 }
+_PAUSES = {"wait": ("waits for copies", RED), "barrier": ("barrier", "black")}
+_COLOURS = dict(zip(_ACCESSES.values(), (ORANGE, GREEN, BLUE, GREY), strict=True)) | {_COPY: PURPLE}
+_COLOURS |= dict(_PAUSES.values())
+
+
+def _doings(trace: Trace) -> Iterator[str]:
+    """Those of thread 0. Pauses count only between its accesses."""
+    pauses: list[str] = []
+    for access in trace.accesses:
+        pauses += access.after
+        if access.threads[0] == 0:
+            yield from (_PAUSES[pause][0] for pause in pauses)
+            pauses.clear()
+            yield _COPY if access.is_copy else _ACCESSES[access.space, access.is_store]
 
 
 def timeline(traces: Traces) -> Picture:
-    """The order in which thread 0 does things, with the barriers between them. Lengths are not times."""
+    """The order in which thread 0 does things, with the barriers and waits between them. Lengths are not times."""
     traces = named_traces(traces)
     picture = Picture("the order of one thread's accesses and barriers", 9, 1.1 + 0.5 * len(traces))
     (axes,) = picture.axes
+    shown = {"barrier"}
     for row, trace in enumerate(traces.values()):
-        end, phase = 0.0, 0
-        own = (access for access in trace.accesses if access.threads[0] == 0)
-        for (next_phase, *activity), _ in groupby(own, lambda access: (access.phase, access.space, access.is_store)):
-            if next_phase != phase:
-                axes.barh(row, 0.12, 0.85, left=end + 0.1, color="black")
-                end, phase = end + 0.32, next_phase
-            _, colour, length = _ACTIVITIES[tuple(activity)]
-            axes.barh(row, length, 0.55, left=end, color=colour, edgecolor="white")
-            end += length
+        end = 0.0
+        for doing, _ in groupby(_doings(trace)):
+            shown.add(doing)
+            if doing in dict(_PAUSES.values()):
+                axes.barh(row, 0.12, 0.85, left=end + 0.1, color=_COLOURS[doing], label=doing)
+                end += 0.32
+            else:
+                length = 3 if doing == _ACCESSES["shared", False] else 1
+                axes.barh(row, length, 0.55, left=end, color=_COLOURS[doing], edgecolor="white", label=doing)
+                end += length
         if not end:
             axes.annotate("thread 0 touches no memory", (0.01, row), xycoords=("axes fraction", "data"), fontsize=9)
     axes.set(
@@ -60,6 +79,7 @@ def timeline(traces: Traces) -> Picture:
         frame_on=False,
     )
     axes.tick_params(length=0)
-    picture.legend({label: colour for label, colour, _ in _ACTIVITIES.values()} | {"barrier": "black"})
-    title(axes, "What one thread does, in order (the lengths are not times)")
+    picture.legend({doing: colour for doing, colour in _COLOURS.items() if doing in shown})
+    left_out = ". The TMA's and wgmma's accesses are left out" * any(t.total.bulk_accesses for t in traces.values())
+    title(axes, f"What one thread does, in order (the lengths are not times){left_out}")
     return picture

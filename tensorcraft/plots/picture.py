@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 BLUE, ORANGE, GREEN, RED, GREY, PALE = "#3572b0", "#e08a1e", "#2a9950", "#c8372f", "#707070", "#e6e6e6"
+PURPLE = "#8659b5"
 _SCREEN_DPI = 90
 
 
@@ -42,7 +43,7 @@ class Picture:
     def legend(self, colours: Mapping[str, str], side: str = "center") -> None:
         patches = [Patch(facecolor=colour, label=label) for label, colour in colours.items()]
         style: Any = {"loc": f"outside lower {side}", "frameon": False, "fontsize": 8, "columnspacing": 1}
-        self.figure.legend(handles=patches, ncols=len(patches), **style)
+        self.figure.legend(handles=patches, ncols=len(patches) if len(patches) <= 5 else 4, **style)
 
     def name_series(self, columns: int) -> None:
         """A legend of whatever was drawn with a label."""

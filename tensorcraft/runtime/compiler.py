@@ -12,6 +12,7 @@ from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime import confinement, diagnostics, includes, nvrtc
 from tensorcraft.runtime.declarations import kernel_declarations
 from tensorcraft.sim.values import ELEMENTS, FLOATS, DType
+from tensorcraft.status import working
 
 MAX_SOURCE_CHARACTERS = 100_000
 MAX_SOURCE_LINES = 4000
@@ -118,9 +119,10 @@ def compile_kernels(source: str, names: Sequence[str], architecture: str, consta
     values = {name: f"&tc_probe<tc_numbers<({name})>>" for name in constants}
     expressions = [*names, *signatures.values(), *values.values()]
     _load_compiler_files()
-    output = confinement.confined(
-        lambda: nvrtc.run(disarmed, architecture, expressions, {"tc_probe": _PROBE}), nvrtc.header_folders()
-    )
+    with working(f"Compiling {', '.join(name.partition('<')[0] for name in names)}"):
+        output = confinement.confined(
+            lambda: nvrtc.run(disarmed, architecture, expressions, {"tc_probe": _PROBE}), nvrtc.header_folders()
+        )
     if not output.succeeded:
         if reason := diagnostics.lookup_failure(output.log):
             raise UndefinedName(Finding("compile", None, reason))

@@ -43,6 +43,7 @@ class Counts:
         self.atomics = 0  # per lane
         self.overlapped_flops = 0  # between a global load and the next store to shared memory, or a copy's wait
         self.barriers = 0  # per block
+        self.bulk_accesses = 0  # by the TMA or a `wgmma`, which the log leaves out
         self.divergent_branches = 0  # per warp
         self.tiles = 0  # see Counters.barrier
 
@@ -72,6 +73,8 @@ class LoggedAccess:
     threads: Array
     offsets: Array  # bytes from the array's start
     addresses: Array
+    is_copy: bool = False  # either half of a `cp.async`
+    after: tuple[str, ...] = ()  # each "barrier" or "wait" for copies since the access before, in order
 
 
 class Counters:
@@ -79,6 +82,8 @@ class Counters:
         self.lines: defaultdict[int, Counts] = defaultdict(Counts)
         self.log: list[LoggedAccess] = []
         self.neighbours: frozenset[int] = frozenset()  # of the running instruction: see merging.py
+        self.is_copying = False  # the running instruction is a `cp.async`
+        self._pauses: dict[str, None] = {}  # a set that keeps its order
         self._logged_lanes = 0
         self._batches = 0
         self._known_conflicts: dict[tuple[int, bytes], int] = {}
@@ -107,6 +112,10 @@ class Counters:
     def copies_in_flight(self, blocks: Array) -> None:
         self._loading = blocks
 
+    def waited_for_copies(self, lanes: Lanes) -> None:
+        if lanes.mask[0, 0]:
+            self._pauses["wait"] = None
+
     def branch(self, line: int, taken: Lanes, not_taken: Lanes) -> None:
         split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
         self.lines[line].divergent_branches += int(np.count_nonzero(split))
@@ -118,6 +127,8 @@ class Counters:
         self._busy_phases += self._busy & blocks
         self._busy &= ~blocks
         self._phase += int(blocks[0])
+        if blocks[0]:
+            self._pauses["barrier"] = None
 
     def access(self, access: Access, is_store: bool) -> None:
         space = access.region.space
@@ -136,6 +147,7 @@ class Counters:
             self._busy[0] |= access.lanes.blocks
             self._loading &= ~access.lanes.blocks
         if isinstance(access.lanes, Crew):  # a copy engine or the tensor cores, which know no warps or conflicts
+            self.lines[access.line].bulk_accesses += 1
             traffic.sectors += len(np.unique(addresses // SECTOR)) * (space == "global")
             return
         if is_store:
@@ -159,10 +171,10 @@ class Counters:
         if count:
             self._logged_lanes += count + WARP
             columns = (column[:count].copy() for column in (access.lanes.ids, access.offsets, addresses))
-            region = access.region
-            self.log.append(
-                LoggedAccess(access.line, region.name, region.space, is_store, width, self._phase, *columns)
-            )
+            threads, offsets, places = columns
+            what = access.line, access.region.name, access.region.space, is_store, width, self._phase
+            self.log.append(LoggedAccess(*what, threads, offsets, places, self.is_copying, tuple(self._pauses)))
+            self._pauses.clear()
 
     def _conflicts(self, by_warp: Array, width: int) -> int:
         if by_warp.size > 4096 or len(self._known_conflicts) > 4096:

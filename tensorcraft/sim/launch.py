@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,9 +18,12 @@ from tensorcraft.sim.scheduler import OutOfBudget, Scheduler
 from tensorcraft.sim.state import Halt, State
 from tensorcraft.sim.tensor_maps import TiledBuffer
 from tensorcraft.sim.values import Array, Unsupported
+from tensorcraft.status import working
 
 DEFAULT_BUDGET = 16 * 10**9  # weighted thread-instructions: about ten seconds
 _budget = ContextVar("budget", default=DEFAULT_BUDGET)
+_MARGIN = 2  # a launch is given up once it is heading for this many budgets
+_LEAST_SHARE = 1 / 8  # of the budget, for the first batch, whose findings are worth having in any case
 _BATCH_LANES = 1 << 14
 _BATCH_BYTES = 1 << 28
 
@@ -82,7 +86,7 @@ def simulate(
         memory.add_variable(parameter, argument)
     state = State(replace(geometry, cluster=program.cluster), memory, program.cell_size, program.needs_clocks, count)
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), working(partial(_describe, state, _budget.get())):
             _run(program, state, range(geometry.blocks) if blocks is None else blocks)
         finished = True
     except Halt:
@@ -93,21 +97,27 @@ def simulate(
     return outcome
 
 
+def _describe(state: State, budget: int) -> str:
+    return f"Simulating {state.geometry.blocks:,} blocks, {state.spent / budget:.0%} of the budget spent"
+
+
 def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
     budget, start = _budget.get(), 0
     for batch in _batches(program, state, blocks):
-        if state.spent * len(blocks) > 2 * budget * start > 0 or state.spent > budget:
+        if state.spent * len(blocks) > _MARGIN * budget * start > 0 or state.spent > budget:
             raise state.halt(_too_large(state.geometry))
         state.start_batch(batch, program.registers, program.unset_registers)
+        share = 1 if start else min(1, max(_MARGIN * len(batch) / len(blocks), _LEAST_SHARE))
         try:
-            Scheduler(program, state, budget).run()
+            Scheduler(program, state, int(share * budget)).run()
         except OutOfBudget as error:
             earlier_batches_ended = start > 0 and (error.loop is None or error.loop[1] < 1000)
             if error.loop is None or earlier_batches_ended:
                 raise state.halt(_too_large(state.geometry)) from None
             line, rounds = error.loop
-            message = f"This loop was still running after {rounds:,} rounds, when the simulator's budget ran out."
+            message = f"This loop was still running after {rounds:,} rounds, when the simulator gave up."
             advice = "Either its variable never reaches the bound, or each thread does work meant for many."
+            advice += " If it is right, use smaller arrays or `tc.simulation_budget`." * (share < 1)
             raise state.halt(Finding("timeout", line, message, advice)) from None
         if state.counters:
             state.counters.finish_batch()

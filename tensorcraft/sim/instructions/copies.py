@@ -33,6 +33,8 @@ def group_step(instruction: Instruction, kind: str) -> Step:
         state.pending.groups[kind].committed[state.lanes.ids] += 1
 
     def wait(state: State) -> None:
+        if state.counters and kind == "copy":
+            state.counters.waited_for_copies(state.lanes)
         transfer.finish(state, state.pending.groups[kind].take(state.lanes, still_running))
         if kind == "copy":
             transfer.recount_copies(state)
@@ -49,6 +51,13 @@ def _small_copy(instruction: Instruction, operands: Operands) -> Step:
     read_length = operands.reader(rest[0] if rest else size_operand, "pred" if ignores else "u32")
 
     def step(state: State) -> None:
+        if state.counters:
+            state.counters.is_copying = True
+        copy(state)
+        if state.counters:
+            state.counters.is_copying = False
+
+    def copy(state: State) -> None:
         lanes, addresses = state.lanes, read_source(state)
         lengths = np.where(read_length(state), 0, size) if ignores else read_length(state)
         words, origins = np.zeros((*lanes.mask.shape, size // 4), np.uint32), None
