@@ -1,6 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
-from tensorcraft.runtime.selection import choose
+from autograde import trials
+from tensorcraft.runtime.devices import SIMULATOR
+from tensorcraft.runtime.selection import Choice, choose
+from tensorcraft.runtime.worker import Worker
 
 pytest.register_assert_rewrite("chapter_suite", "operator_suite")
 
@@ -20,3 +25,18 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture
 def simulator_only(monkeypatch):
     monkeypatch.setenv("TENSORCRAFT_BACKEND", "sim")
+
+
+@pytest.fixture
+def timed_as(monkeypatch):
+    """Stands in for a GPU on which every case passes, and timing gives these seconds."""
+
+    def pretend(seconds):
+        def call(worker, function, *arguments):
+            if function is trials.run_case_on_gpu:
+                return trials.Trial(arguments[0].case)
+            return {choose: Choice(replace(SIMULATOR, backend="gpu")), trials.time_on_gpu: seconds}[function]
+
+        monkeypatch.setattr(Worker, "call", call)
+
+    return pretend

@@ -14,8 +14,8 @@ _SETTINGS = {
 
 
 @contextmanager
-def started(scratch, folder):
-    """Gives the server's URL and its token."""
+def started(scratch, folder, *command):
+    """Gives the server's URL and its token. `command` is a module and arguments, to run in the folder instead."""
     for name, values in _SETTINGS.items():
         path = scratch / f"settings/@jupyterlab/{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,8 +29,10 @@ def started(scratch, folder):
     }
     environment = os.environ | {variable: str(scratch / name) for variable, name in places.items()}
     options = ["--no-browser", "--ip=127.0.0.1", "--LabApp.extension_manager=readonly"]
-    arguments = [sys.executable, "-m", "tensorcraft", "start", folder, *options]
-    with subprocess.Popen(arguments, env=environment, stderr=subprocess.DEVNULL) as server:
+    arguments = [sys.executable, "-m", *(command or ("tensorcraft", "start", folder)), *options]
+    with subprocess.Popen(
+        arguments, cwd=folder if command else None, env=environment, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             while not list(scratch.glob("run/jpserver-*-open.html")):
                 assert server.poll() is None, "JupyterLab did not start"

@@ -6,24 +6,17 @@ import os
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import PAGES, ROOT, blocks, files_in
 from support import command, edited
 
 import tensorcraft as tc
 
-ROOT = Path(__file__).parent.parent
-DOCS = ROOT / "docs"
-PAGES = {path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8") for path in sorted(DOCS.rglob("*.md"))}
 GUIDE, CAPSTONE = "docs/development.md", "docs/capstone.md"
 # Their Python belongs in files of an instructor's class, or of its hub.
-FOR_INSTRUCTORS = {f"docs/{name}.md" for name in ("teaching", "class-file", "jupyterhub", "own-exercises")}
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", PAGES[page])
+FOR_INSTRUCTORS = {f"docs/{name}.md" for name in ("jupyterhub", "own-exercises")}
 
 
 def run(source, names):
@@ -92,7 +85,7 @@ def test_the_guide_adds_an_operator_and_an_exercise_in_new_files(tmp_path):
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     guide = PAGES[GUIDE].partition("## Adding an operator")[2].partition("\n## Specifications")[0]
 
-    for name, _, text in re.findall(r"(?ms)^`([\w/.]+)`:\n\n(`{3,})\w+\n(.*?)^\2$", guide):
+    for name, text in files_in(guide).items():
         path = tmp_path / name
         assert not path.exists()
         path.parent.mkdir(exist_ok=True)

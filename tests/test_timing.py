@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 from tensorcraft.ops.elementwise import ADD
 from tensorcraft.ops.measure import WrongResult, measure, writing_outputs
 from tensorcraft.runtime import timing
-from tensorcraft.runtime.exclusive import exclusive_use
+from tensorcraft.runtime.exclusive import exclusive_use, holding, lock_path
 from tensorcraft.runtime.selection import current_backend
 
 OTHER_PROCESS = """
@@ -45,3 +46,24 @@ def test_an_idle_process_is_harmless_and_a_busy_one_makes_timing_inconclusive(mo
                 time_addition()
         finally:
             other.kill()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two accounts")
+def test_the_lock_holds_between_accounts():
+    path = lock_path(f"test:{os.getpid()}")
+    code = """
+import os, pathlib, sys
+from tensorcraft.runtime.exclusive import holding
+os.umask(0o077)
+os.setuid(int(sys.argv[1]))
+with holding(pathlib.Path(sys.argv[2])):
+    print(flush=True)
+    sys.stdin.read()
+"""
+    for account in ("61001", "61002"):  # the second finds the first one's lock
+        with subprocess.Popen([sys.executable, "-c", code, account, path], stdin=-1, stdout=-1) as holder:
+            assert holder.stdout.readline()
+            with pytest.raises(TimeoutError), holding(path, patience=0.05):
+                pass
+    with holding(path, patience=0), holding(path, patience=0):
+        path.rmdir()

@@ -9,7 +9,7 @@ from pygments.token import Comment, Name
 from scipy.cluster.hierarchy import DisjointSet
 
 RUN = 12  # tokens
-FEWEST_TOKENS = 80  # of the student's own: honest answers shorter than this often agree
+FEWEST_TOKENS = 120  # of the student's own: honest answers shorter than this often agree
 SHARED = 0.9
 _LEXER = CudaLexer()
 

@@ -60,7 +60,9 @@ class Question:
         """The commonest, with a student counted once for each. Figures and names in them are ignored."""
         groups: dict[tuple[str, str], Common] = {}
         for student, mark in self.marks.items():
-            for kind, message, advice in mark.outcome.findings if mark.outcome else []:
+            findings = mark.outcome.findings if mark.outcome else []
+            is_broken = bool(findings) and findings[0][0] == "compile"  # later errors mostly follow from the first
+            for kind, message, advice in findings[: 1 if is_broken else None]:
                 gist = re.sub(r"[\d,.]+|`.*?`|\".*?\"", "", advice or message.rpartition(": ")[2])
                 group = groups.setdefault((kind, gist), Common(kind, message, advice, []))
                 group.students.extend({student} - set(group.students))

@@ -93,6 +93,10 @@ def benchmarks(
     return tuple(Benchmark(dtype, shape, stage) for dtype in dtypes for shape in shapes for stage in stages)
 
 
+def _no_public_function(given: Arrays, stage: str | None) -> Any:
+    raise TypeError("this operator serves only exercises, and cannot be called")
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     name: str
@@ -103,7 +107,7 @@ class Operator:
     reference: Callable[[Arrays, Any], dict[str, Expected]]
     flops: Callable[[Sizes], int]
     # Calls the public function on the inputs and sizes by name, with a stage. Gives the output, or a tuple of them.
-    call: Callable[[Arrays, str | None], Any]
+    call: Callable[[Arrays, str | None], Any] = _no_public_function
     dtypes: tuple[DType, ...] = FLOATS
     stages: Mapping[str, Stage] = field(default_factory=dict)  # each is kernels/<folder>/NN_<stage>.cu
     folder: str = ""  # if not its name; with a stage's name it makes an exercise's id

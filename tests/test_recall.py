@@ -1,0 +1,37 @@
+"""An unchanged answer is not run again, and its report is the same."""
+
+import pytest
+
+from autograde import recall, trials
+from autograde.catalog import EXERCISES
+from autograde.rules import Rules
+from tensorcraft.ops.measure import COPY
+from tensorcraft.runtime.worker import Worker
+
+TILED = EXERCISES["gemm.tiled"]
+
+
+@pytest.fixture
+def simulations(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    calls, real = [], Worker.simulate
+    monkeypatch.setattr(Worker, "simulate", lambda *given, **more: calls.append(1) or real(*given, **more))
+    return calls
+
+
+def test_only_a_change_is_run_again(simulations, simulator_only):
+    wrong = TILED.model_answer.replace("sum +=", "sum -=")
+    first = repr(recall.check(TILED, wrong))
+    simulations.clear()
+    assert (repr(recall.check(TILED, wrong)), simulations) == (first, [])
+    for change in ({"seed": 1}, {"rules": Rules(secret="a")}, {"rules": Rules(secret="b")}):
+        simulations.clear()
+        recall.check(TILED, wrong, **change)
+        assert simulations
+    assert recall.check(TILED, TILED.model_answer).passed
+
+
+def test_a_time_is_always_measured_afresh(simulations, timed_as):
+    for seconds, score in ((0.01, 10), (1, 7)):
+        timed_as({trials.ANSWER: seconds, trials.MODEL: 0.01, "cuBLAS": 0.002, COPY: 0.001})
+        assert recall.check(TILED, TILED.model_answer).score == score

@@ -1,0 +1,162 @@
+"""Batches that are held, stopped, repeated or spread out."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pytest
+from school import ADD, FIRST, WRITTEN, Class, model, notebook_with
+from support import edited
+
+from autograde.classroom.judges import Machine, worker_settings
+
+BIAS = model("bias.grid")
+STUDENTS = {
+    "a": {"add-naive": ADD, WRITTEN: "Padding."},
+    "b": {"bias-grid": BIAS},
+    "c": {"add-naive": edited(ADD, "    if (i", "    z[i] = *(float*)malloc(4);\n    if (i")},
+    "d": {"add-naive": edited(ADD, "    if (i", "    while (*(volatile const float*)x < 99) {}\n    if (i")},
+}
+AUTOGRADE = [sys.executable, "-m", "nbgrader", "autograde", FIRST]
+pytestmark = pytest.mark.usefixtures("simulator_only")
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    course = Class.create(tmp_path_factory.mktemp("school") / "class", settings="limits.simulation = 0.3")
+    course.run("generate_assignment")
+    for student, answers in STUDENTS.items():
+        course.hand_in(student, notebook_with(answers))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSORCRAFT_BACKEND", "sim")
+        course.log = course.run("autograde")
+    course.rows = course.export()
+    return course
+
+
+@pytest.fixture
+def course(graded, tmp_path):
+    return graded.copy_to(tmp_path / "copy")
+
+
+def test_what_cannot_be_judged_is_held_and_said(graded):
+    assert {name: (row["score"], row["score_so_far"]) for name, row in graded.rows.items()} == {
+        "a": ("pending", "10.0"),
+        "b": ("pending", "7.0"),
+        "c": ("pending", "0.0"),
+        "d": ("0.0", "0.0"),
+    }
+    for student, reason in (("a", "formgrader."), ("b", "TENSORCRAFT_BACKEND=sim is set."), ("c", "run this kernel.")):
+        assert graded.rows[student]["pending_reason"].endswith(reason)
+        assert f"{reason} ({student})" in graded.log
+
+
+def test_a_fault_of_the_grader_is_held_and_tried_again(course, tmp_path, monkeypatch):
+    # Kills the judging workers, which alone are started with -P and one thread.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\nif sys.flags.safe_path and os.environ.get('OMP_NUM_THREADS') == '1': os._exit(3)"
+    )
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        assert "The grader failed" in course.run("autograde", "--force", "--student", "d")
+    assert course.export()["d"]["score"] == "pending"
+    assert "Grading 1 of 4" in course.run("autograde")
+    assert course.export()["d"]["score"] == "0.0"
+
+
+def test_a_failed_regrade_leaves_no_old_mark_standing(course):
+    course.set("grading.scheduler = 'nonsense'")
+    assert "cannot be used" in course.run("autograde", "--force", succeeds=False)
+    assert all("has failed" in row["pending_reason"] for row in course.export().values())
+
+
+def test_one_failure_does_not_stop_the_batch(course):
+    (course.submitted("a") / "timestamp.txt").write_text("soon")
+    course.hand_in("d", notebook_with({"add-naive": ADD}))
+    assert "has changed since autograde" in course.export()["d"]["pending_reason"]
+    assert "Grading failed for a," in course.run("autograde", succeeds=False)
+    rows = course.export()
+    assert (rows["a"]["score"], rows["d"]["score"]) == ("pending", "10.0")
+
+
+def test_new_shares_outdate_the_marks(course):
+    course.set("speed.marks = false\nlimits.simulation = 0.3")
+    assert "shares or bars have changed" in course.export()["b"]["pending_reason"]
+    course.run("autograde")
+    assert course.export()["b"]["score"] == "10.0"
+
+
+def test_a_manual_score_holds_for_the_same_answer_only(course):
+    course.mark_by_hand("a", WRITTEN, 4)
+    course.run("autograde", "--force", "--student", "a")
+    assert course.export()["a"]["score"] == "14.0"
+    course.hand_in("a", notebook_with(STUDENTS["a"] | {WRITTEN: "Luck."}))
+    course.run("autograde")
+    course.run("autograde", "--force", "--student", "a")
+    assert "has changed since it was marked" in course.export()["a"]["pending_reason"]
+
+
+def test_a_speed_that_a_regrade_cannot_measure_stands_and_is_said(course):
+    record = json.loads(course.record_path("b").read_text())
+    record["marks"]["bias-grid"]["outcome"] |= {"score": 9, "pending": {}, "retry": "", "speed": {"fraction": 0.5}}
+    course.record_path("b").write_text(json.dumps(record))  # as a run on a GPU leaves it
+    assert "the earlier measurement of the same answer stands. (b)" in course.run(
+        "autograde", "--force", "--student", "b"
+    )
+    assert course.export()["b"]["score"] == "9.0"
+
+
+def test_a_killed_regrade_is_taken_up_again(course, graded):
+    course.set("limits.simulation = 100\ngrading.workers = 1")  # so that the last student's loop outlasts the test
+    first = max(course.record_path(student).stat().st_mtime_ns for student in STUDENTS)
+
+    def is_done(student):
+        path = course.record_path(student)
+        return path.stat().st_mtime_ns > first and json.loads(path.read_text())["fingerprint"]
+
+    with subprocess.Popen([*AUTOGRADE, "--force"], cwd=course.folder, stderr=subprocess.DEVNULL) as batch:
+        while not is_done("c"):
+            assert batch.poll() is None
+            time.sleep(0.05)
+        batch.kill()
+    assert "was stopped" in course.export()["d"]["pending_reason"]
+    course.set("limits.simulation = 0.3")
+    assert "Grading 1 of 4" in course.run("autograde")
+    assert course.export() == graded.rows
+
+
+def test_a_cluster_gives_the_same_marks(course, graded):
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        course.set(f"limits.simulation = 0.3\ngrading.scheduler = '{cluster.scheduler_address}'")
+        course.run("autograde", "--force")
+        with cluster.get_client() as client:
+            assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    assert course.export() == graded.rows
+
+
+def test_a_terminal_gets_a_progress_bar(course):
+    screen, terminal = pty.openpty()
+    environment, shown = os.environ | {"TERM": "xterm"}, b""
+    with subprocess.Popen(
+        [*AUTOGRADE, "--force", "--student", "[ab]"], cwd=course.folder, stderr=terminal, env=environment
+    ):
+        os.close(terminal)
+        with suppress(OSError):  # how a terminal says that it was closed
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert "━" in shown.decode()
+    assert "2/2" in shown.decode()
+
+
+def test_workers_take_the_gpus_in_turn():
+    places = [settings["CUDA_VISIBLE_DEVICES"] for settings in worker_settings(Machine(["1", "GPU-ab"], 3, ""))]
+    assert places == ["1", "GPU-ab", "1"]
+    assert not any("CUDA_VISIBLE_DEVICES" in settings for settings in worker_settings(Machine([], 2, "No GPU.")))
