@@ -20,9 +20,10 @@ def main() -> None:
 def start(arguments: tuple[str, ...]) -> None:
     """Copy the course to DIR (default: tensorcraft-work) and open JupyterLab there.
 
-    A notebook that is already in DIR is never replaced. Options such as --no-browser go to JupyterLab.
+    A notebook that you have written in is never replaced; the others are kept up to date.
+    Options such as --no-browser go to JupyterLab.
     """
-    from tensorcraft.workspace import CONTENTS, copy_course
+    from tensorcraft.workspace import CONTENTS, State, copy_course, summary
 
     options = list(arguments)
     folder = Path(options.pop(0) if options and not options[0].startswith("-") else "tensorcraft-work").resolve()
@@ -30,9 +31,9 @@ def start(arguments: tuple[str, ...]) -> None:
         notebooks = copy_course(folder)
     except OSError as error:
         raise click.ClickException(f"Cannot put the course in {folder}: {error.strerror}.") from None
-    click.echo(f"Your notebooks are in {folder}: {sum(notebooks.values())} of {len(notebooks)} are new.")
+    click.echo(summary(folder, notebooks))
     defaults = [f"--ServerApp.root_dir={folder}"]
-    if notebooks[folder / CONTENTS]:  # later, JupyterLab reopens whatever the learner had open
+    if notebooks[folder / CONTENTS] is State.NEW:  # later, JupyterLab reopens whatever the learner had open
         defaults.append(f"--LabApp.default_url=/lab/tree/{CONTENTS}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         defaults.append("--ServerApp.allow_root=True")  # in a container there is often no other user

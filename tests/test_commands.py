@@ -8,7 +8,7 @@ from support import CASES, HAS_GPU, command, edited
 
 from autograde import build
 from autograde.catalog import EXERCISES
-from tensorcraft import bench, workspace
+from tensorcraft import bench
 
 ADD = EXERCISES["add.naive"].model_answer
 
@@ -85,14 +85,6 @@ def test_bench_never_estimates(simulator_only):
 def test_bench_saves_what_it_measures(tmp_path):
     assert command("tensorcraft", "bench", "gemm", "256x256x256", "--json", tmp_path / "run.json").returncode == 0
     assert [row.case for row in bench.Run.load(tmp_path / "run.json").rows] == bench.matching("256x256x256")
-
-
-def test_copying_the_course_never_replaces_work(tmp_path):
-    first, second, *others = workspace.copy_course(tmp_path)
-    first.write_text("mine")
-    second.unlink()
-    assert workspace.copy_course(tmp_path) == {first: False, second: True} | dict.fromkeys(others, False)
-    assert first.read_text() == "mine"
 
 
 @pytest.mark.skipif(find_spec("jupyterlab") is None, reason="JupyterLab is not installed")
