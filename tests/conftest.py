@@ -2,7 +2,7 @@ import pytest
 
 from tensorcraft.runtime.selection import choose
 
-pytest.register_assert_rewrite("chapter_suite", "operator_suite")
+pytest.register_assert_rewrite("chapter_suite", "installed", "operator_suite")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,0 +1,104 @@
+"""The slower ways to install, from the last commit. Not named test_*, so that only `make test-install` runs them."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+
+import lab
+import psutil
+import pytest
+from installed import ROOT, InstalledSuite, new_environment, run
+from playwright.sync_api import expect, sync_playwright
+
+from autograde import build
+
+GIT_URL = f"git+{ROOT.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"
+BINDER_BYTES = 2 * 10**9
+BINDER_STEPS = """
+import json
+from repo2docker.buildpacks import PythonBuildPack
+pack = PythonBuildPack("base")
+assert pack.detect()
+print(json.dumps([script for _, script in pack.get_assemble_scripts()] + pack.get_post_build_scripts()))
+"""
+
+
+class TestGitUrl(InstalledSuite):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def environment(cls, tmp_path_factory):
+        with new_environment(tmp_path_factory.mktemp("git")) as environment:
+            run("pip", "install", GIT_URL)
+            yield environment
+
+
+class TestBinder(InstalledSuite):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def environment(cls, tmp_path_factory):
+        """The steps that repo2docker puts into its image, but in a virtual environment."""
+        folder = tmp_path_factory.mktemp("binder")
+        run("git", "clone", ROOT, folder / "repository")
+        with new_environment(folder):
+            run("pip", "install", "jupyter-repo2docker")
+            steps = json.loads(run("python", "-c", BINDER_STEPS, cwd="repository"))
+        with new_environment(folder) as environment:
+            variables = {
+                "KERNEL_PYTHON_PREFIX": str(environment),
+                "JUPYTERLAB_WORKSPACES_DIR": str(folder / "workspaces"),
+            }
+            for step in steps:
+                run(step, shell=True, cwd="repository", env=os.environ | variables)
+            yield environment
+
+    def test_it_lands_on_the_contents(self, environment):
+        folder = environment.parent
+        with lab.started(folder, folder / "repository") as (url, token), sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+            expect.set_options(timeout=60_000)
+            page.goto(f"{url}lab?token={token}")
+            expect(page.locator(".jp-Notebook h1")).to_contain_text("TensorCraft")
+            page.get_by_role("link", name="0. A first kernel").click()
+            expect(page).to_have_url(f"{url}lab/tree/course/00_first_kernel.ipynb")
+
+    @pytest.mark.parametrize("chapter", build.chapters())
+    def test_a_solved_chapter_fits_in_memory(self, environment, tmp_path, simulator_only, chapter):
+        run("python", "-m", "autograde.build", "--solved", tmp_path)
+        before, peak = set(psutil.Process().children(recursive=True)), 0
+        with (
+            lab.started(tmp_path, tmp_path / "work"),
+            subprocess.Popen(["jupyter", "execute", tmp_path / f"{chapter}.ipynb"]) as client,
+        ):
+            while client.poll() is None:
+                ours = set(psutil.Process().children(recursive=True)) - before
+                peak = max(peak, sum(resident(process) for process in ours if process.pid != client.pid))
+                time.sleep(0.02)
+        print(f"{chapter}: {peak / 1e6:.0f} MB in the server, the kernel and the worker")
+        assert client.returncode == 0
+        assert 0 < peak < BINDER_BYTES
+
+
+def resident(process):
+    try:
+        return process.memory_info().rss
+    except psutil.NoSuchProcess:
+        return 0
+
+
+def test_the_gpu_extra_falls_back_where_cuda_does_not_start(tmp_path, monkeypatch):
+    monkeypatch.delenv("TENSORCRAFT_BACKEND", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    program = "import numpy as np, tensorcraft as tc; print(tc.gemm(*np.ones((2, 3, 3), np.float32)).sum())"
+    with new_environment(tmp_path) as environment:
+        run("pip", "install", f"tensorcraft[gpu] @ {GIT_URL}")
+        run("pip", "check")
+        assert run("python", "-c", f"import cupy; {program}") == "27.0\n"
+        (environment / "bin/nvidia-smi").touch(mode=0o755)  # as on a machine with a card
+        result = subprocess.run(["python", "-c", program], capture_output=True, text=True)
+        doctor = subprocess.run(["tensorcraft", "doctor"], capture_output=True, text=True)
+    assert result.stdout == "27.0\n"
+    assert "Using the simulator. This machine has an NVIDIA GPU, but CUDA does not start" in result.stderr
+    assert doctor.returncode == 1
+    assert "Check that `nvidia-smi` works" in doctor.stdout

@@ -1,0 +1,1 @@
+"""Scripts behind `make docs` and `make picture`. They are not installed."""
