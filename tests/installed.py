@@ -1,7 +1,6 @@
 """What must work in a new environment outside the checkout, however TensorCraft got there."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 import lab
 import nbformat
 import pytest
-from support import HAS_GPU, cell_of, export, nbgrader
+from support import cell_of, export, nbgrader
 
 from autograde import build
 
@@ -69,7 +68,7 @@ print(tc.__file__)"""
             assert "tensorcraft-highlight" in response.read().decode()
         solve_one_exercise(tmp_path / "work" / NOTEBOOK)
         run("jupyter", "execute", "--inplace", NOTEBOOK, "contents.ipynb", cwd=tmp_path / "work")
-        assert "✓ add.naive" in re.sub("<.*?>", "", (tmp_path / "work/contents.ipynb").read_text(encoding="utf-8"))
+        assert "✓ add.naive" in (tmp_path / "work/contents.ipynb").read_text(encoding="utf-8")
 
     def test_a_class_is_marked(self, environment, tmp_path):
         course, home = tmp_path / "myclass", tmp_path / "student"
@@ -87,4 +86,4 @@ print(tc.__file__)"""
         (page,) = (home / CHAPTER / "feedback").glob("*/*.html")
         assert "No stray access" in page.read_text()
         (marks,) = export(course).values()
-        assert float(marks["score_so_far"]) == (10 if HAS_GPU else 7)
+        assert float(marks["score_so_far"]) == 10

@@ -1,4 +1,4 @@
-"""Turn the executed solved edition into the site's chapters: the learner's text, with outputs that give nothing away."""
+"""Make the site's chapters from the executed solved edition: the learner's text, with outputs that spoil nothing."""
 
 import shutil
 from pathlib import Path
@@ -12,10 +12,10 @@ from autograde import build, editions
 from tensorcraft.paths import COURSE
 
 CAPTION = "The report on the model answer, which is not shown:"
-_NOTE = """:::{note}
+_NOTE = """```{note}
 This page is for reading: [install the course](../install.md) to run it. The exercises are shown as you will find them,
 but the reports and charts below them are those of the model answers.
-:::"""
+```"""
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
