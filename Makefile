@@ -29,7 +29,7 @@ test-gpu: $(INSTALLED)
 
 # Each way of installing, in a new environment. It downloads gigabytes, and the git URL sees only what is committed.
 test-install: $(DEV)
-	$(BIN)/pytest tests/test_distribution.py tests/install_trials.py
+	$(BIN)/pytest -rP tests/test_distribution.py tests/install_trials.py
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import psutil
 import pytest
 from installed import ROOT, InstalledSuite, new_environment, run
 from playwright.sync_api import expect, sync_playwright
+from support import edited
 
 from autograde import build
 
@@ -66,18 +67,29 @@ class TestBinder(InstalledSuite):
     @pytest.mark.parametrize("chapter", build.chapters())
     def test_a_solved_chapter_fits_in_memory(self, environment, tmp_path, simulator_only, chapter):
         run("python", "-m", "autograde.build", "--solved", tmp_path)
-        before, peak = set(psutil.Process().children(recursive=True)), 0
-        with (
-            lab.started(tmp_path, tmp_path / "work"),
-            subprocess.Popen(["jupyter", "execute", tmp_path / f"{chapter}.ipynb"]) as client,
-        ):
-            while client.poll() is None:
-                ours = set(psutil.Process().children(recursive=True)) - before
-                peak = max(peak, sum(resident(process) for process in ours if process.pid != client.pid))
-                time.sleep(0.02)
-        print(f"{chapter}: {peak / 1e6:.0f} MB in the server, the kernel and the worker")
-        assert client.returncode == 0
-        assert 0 < peak < BINDER_BYTES
+        assert_fits_in_memory(tmp_path / f"{chapter}.ipynb")
+
+    def test_the_capstone_fits_with_trained_weights(self, environment, tmp_path, simulator_only):
+        run("python", "-m", "autograde.build", "--solved", tmp_path)
+        path = tmp_path / "15_capstone.ipynb"
+        text = edited(path.read_text(encoding="utf-8"), r"name = \"tiny\"", r"name = \"distilbert/distilgpt2\"")
+        path.write_text(text, encoding="utf-8")
+        assert_fits_in_memory(path)
+
+
+def assert_fits_in_memory(notebook):
+    before, peak = set(psutil.Process().children(recursive=True)), 0
+    with (
+        lab.started(notebook.parent, notebook.parent / "work"),
+        subprocess.Popen(["jupyter", "execute", "--log-level=WARN", notebook]) as client,
+    ):
+        while client.poll() is None:
+            ours = set(psutil.Process().children(recursive=True)) - before
+            peak = max(peak, sum(resident(process) for process in ours if process.pid != client.pid))
+            time.sleep(0.02)
+    print(f"{notebook.stem}: {peak / 1e6:.0f} MB in the server, the kernel and the worker")
+    assert client.returncode == 0
+    assert 0 < peak < BINDER_BYTES
 
 
 def resident(process):
