@@ -15,7 +15,8 @@ from support import edited
 
 from autograde import build
 
-GIT_URL = f"git+{ROOT.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"
+COMMIT = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+GIT_URL = f"git+{ROOT.as_uri()}@{COMMIT}".replace("://", "://localhost", 1)  # an older pip wants a host
 BINDER_BYTES = 2 * 10**9
 BINDER_STEPS = """
 import json
