@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -9,7 +10,7 @@ import time
 import lab
 import psutil
 import pytest
-from installed import ROOT, InstalledSuite, new_environment, run
+from installed import NOTEBOOK, ROOT, InstalledSuite, new_environment, run, solve_one_exercise
 from playwright.sync_api import expect, sync_playwright
 from support import edited
 
@@ -17,6 +18,7 @@ from autograde import build
 
 COMMIT = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
 GIT_URL = f"git+{ROOT.as_uri()}@{COMMIT}".replace("://", "://localhost", 1)  # an older pip wants a host
+ON_COLAB = "ipython==7.34.0 ipykernel ipywidgets==7.7.1 nbclient numpy scipy matplotlib rich jinja2 click filelock"
 BINDER_BYTES = 2 * 10**9
 BINDER_STEPS = """
 import json
@@ -115,3 +117,15 @@ def test_the_gpu_extra_falls_back_where_cuda_does_not_start(tmp_path, monkeypatc
     assert "Using the simulator. This machine has an NVIDIA GPU, but CUDA does not start" in result.stderr
     assert doctor.returncode == 1
     assert "Check that `nvidia-smi` works" in doctor.stdout
+
+
+def test_the_recipe_for_colab_works_beside_its_old_ipython(tmp_path):
+    recipe = re.findall(r"^%(pip .*)", (ROOT / "docs/install.md").read_text(encoding="utf-8"), re.M)
+    solve_one_exercise(shutil.copyfile(ROOT / "course" / NOTEBOOK, tmp_path / NOTEBOOK))
+    with new_environment(tmp_path):
+        run("pip", "install", *ON_COLAB.split())
+        for line in recipe:
+            run(line.replace("git+URL", GIT_URL), shell=True)
+        assert run("ipython", "--version") == "7.34.0\n"
+        run("jupyter", "execute", "--inplace", NOTEBOOK)
+    assert "add.naive: 10 of 10 points" in (tmp_path / NOTEBOOK).read_text(encoding="utf-8")
