@@ -48,7 +48,7 @@ docs: $(INSTALLED)-docs $(patsubst course/%,$(SITE)/executed/%,$(wildcard course
 # A chapter runs again only when it or the code has changed. The capstone reads the others' answers from beside it.
 $(SITE)/executed/%.ipynb: solutions/%.md course/%.ipynb $(shell find tensorcraft autograde -type f ! -name '*.pyc') | $(SITE)/solved
 	@mkdir -p $(@D)
-	$(BIN)/jupyter execute --log-level=WARN $(SITE)/solved/$*.ipynb --output=../executed/$*
+	$(BIN)/jupyter execute $(SITE)/solved/$*.ipynb --output=../executed/$*
 
 .PHONY: $(SITE)/solved
 $(SITE)/solved: $(INSTALLED)

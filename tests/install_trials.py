@@ -20,12 +20,16 @@ COMMIT = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
 GIT_URL = f"git+{ROOT.as_uri()}@{COMMIT}".replace("://", "://localhost", 1)  # an older pip wants a host
 ON_COLAB = "ipython==7.34.0 ipykernel ipywidgets==7.7.1 nbclient numpy scipy matplotlib rich jinja2 click filelock"
 BINDER_BYTES = 2 * 10**9
-BINDER_STEPS = """
-import json
-from repo2docker.buildpacks import PythonBuildPack
-pack = PythonBuildPack("base")
+# The Jupyter of repo2docker's base environment, and then the steps that it makes of binder/.
+BINDER_STEPS = r"""
+import json, pathlib, re
+from repo2docker import buildpacks
+pack = buildpacks.PythonBuildPack("base")
 assert pack.detect()
-print(json.dumps([script for _, script in pack.get_assemble_scripts()] + pack.get_post_build_scripts()))
+lock = pathlib.Path(buildpacks.__file__).parent / f"conda/environment.py-{pack.python_version}-linux-64.lock"
+pins = re.findall(r"/(jupyterlab|notebook|jupyter_server|ipykernel|ipython|ipywidgets)-([\d.]+)-", lock.read_text())
+base = "pip install " + " ".join(map("==".join, pins))
+print(json.dumps([base, *(script for _, script in pack.get_assemble_scripts()), *pack.get_post_build_scripts()]))
 """
 
 
@@ -62,7 +66,7 @@ class TestBinder(InstalledSuite):
         with lab.started(folder, folder / "repository") as (url, token), sync_playwright() as playwright:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             expect.set_options(timeout=60_000)
-            page.goto(f"{url}lab?token={token}")
+            page.goto(f"{url}lab?token={token}")  # where Binder sends a visitor
             expect(page.locator(".jp-Notebook h1")).to_contain_text("TensorCraft")
             page.get_by_role("link", name="0. A first kernel").click()
             expect(page).to_have_url(f"{url}lab/tree/course/00_first_kernel.ipynb")
@@ -84,7 +88,7 @@ def assert_fits_in_memory(notebook):
     before, peak = set(psutil.Process().children(recursive=True)), 0
     with (
         lab.started(notebook.parent, notebook.parent / "work"),
-        subprocess.Popen(["jupyter", "execute", "--log-level=WARN", notebook]) as client,
+        subprocess.Popen(["jupyter", "execute", notebook]) as client,
     ):
         while client.poll() is None:
             ours = set(psutil.Process().children(recursive=True)) - before

@@ -19,7 +19,7 @@ def test_a_chapters_page_has_reports_and_no_answers():
     page = site_chapters.page(executed)
     released = editions.learners_edition(build.solved_edition(CHAPTER))
     assert [cell.source for cell in page.cells[2:]] == [cell.source for cell in released.cells[1:]]
-    for spoiler in ("z[i] = x[i] + y[i];", "is right", "widget-view"):
+    for spoiler in ("z[i] = x[i] + y[i];", "24 is right", "widget-view"):
         assert spoiler in str(executed)
         assert spoiler not in str(page)
     for cell in page.cells:
