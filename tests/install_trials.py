@@ -18,7 +18,11 @@ from autograde import build
 
 COMMIT = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
 GIT_URL = f"git+{ROOT.as_uri()}@{COMMIT}".replace("://", "://localhost", 1)  # an older pip wants a host
-ON_COLAB = "ipython==7.34.0 ipykernel ipywidgets==7.7.1 nbclient numpy scipy matplotlib rich jinja2 click filelock"
+ON_COLAB = (
+    "ipython==7.34.0 ipykernel ipywidgets==7.7.1 nbclient "
+    "click filelock jinja2 matplotlib numpy platformdirs psutil rich scipy"
+)
+ON_LOOPBACK = ["--ip=127.0.0.1", "--no-browser", "--allow-root", "--LabApp.extension_manager=readonly"]
 BINDER_BYTES = 2 * 10**9
 # The Jupyter of repo2docker's base environment, and then the steps that it makes of binder/.
 BINDER_STEPS = r"""
@@ -53,23 +57,28 @@ class TestBinder(InstalledSuite):
             run("pip", "install", "jupyter-repo2docker")
             steps = json.loads(run("python", "-c", BINDER_STEPS, cwd="repository"))
         with new_environment(folder) as environment:
-            variables = {
-                "KERNEL_PYTHON_PREFIX": str(environment),
-                "JUPYTERLAB_WORKSPACES_DIR": str(folder / "workspaces"),
-            }
+            variables = {"KERNEL_PYTHON_PREFIX": str(environment), "JUPYTER_CONFIG_DIR": str(folder / "config")}
             for step in steps:
                 run(step, shell=True, cwd="repository", env=os.environ | variables)
             yield environment
 
-    def test_it_lands_on_the_contents(self, environment):
-        folder = environment.parent
-        with lab.started(folder, folder / "repository") as (url, token), sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            expect.set_options(timeout=60_000)
-            page.goto(f"{url}lab?token={token}")  # where Binder sends a visitor
-            expect(page.locator(".jp-Notebook h1")).to_contain_text("TensorCraft")
-            page.get_by_role("link", name="0. A first kernel").click()
-            expect(page).to_have_url(f"{url}lab/tree/course/00_first_kernel.ipynb")
+    @pytest.mark.parametrize("application", ["notebook", "lab"])
+    def test_it_lands_on_the_contents(self, environment, tmp_path, monkeypatch, application):
+        monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(shutil.copytree("config", tmp_path / "config")))
+        monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))
+        command = ["jupyter", application, "--ServerApp.default_url=/lab", *ON_LOOPBACK]
+        with sync_playwright() as playwright, subprocess.Popen(command, cwd="repository") as server:
+            try:
+                while not (links := list(tmp_path.glob("jpserver-*-open.html"))):
+                    assert server.poll() is None
+                    time.sleep(0.1)
+                page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+                page.goto(links[0].as_uri())
+                expect(page.locator(".jp-Notebook h1")).to_contain_text("TensorCraft", timeout=60_000)
+                page.get_by_role("link", name="0. A first kernel").click()
+                expect(page).to_have_url(re.compile(f"/lab/tree/course/{NOTEBOOK}$"), timeout=60_000)
+            finally:
+                server.terminate()
 
     @pytest.mark.parametrize("chapter", build.chapters())
     def test_a_solved_chapter_fits_in_memory(self, environment, tmp_path, simulator_only, chapter):
