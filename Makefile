@@ -76,7 +76,7 @@ record: $(INSTALLED)
 $(INSTALLED): pyproject.toml labextension/prebuilt/package.json
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TensorCraft needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".$(if $(HAS_DRIVER),[gpu])"
+	$(BIN)/pip install --editable ".$(if $(HAS_DRIVER),[gpu])"
 	touch $@
 
 $(DEV) $(INSTALLED)-docs: $(INSTALLED)-%: $(INSTALLED)
