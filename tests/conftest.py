@@ -7,7 +7,7 @@ from tensorcraft.runtime.devices import SIMULATOR
 from tensorcraft.runtime.selection import Choice, choose
 from tensorcraft.runtime.worker import Worker
 
-pytest.register_assert_rewrite("chapter_suite", "operator_suite")
+pytest.register_assert_rewrite("chapter_suite", "installed", "operator_suite")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,8 +1,11 @@
+import re
 import shutil
+from contextlib import contextmanager
 
 import lab
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from school import FIRST, WRITTEN, Class, notebook_with
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 PATIENCE = 20_000  # milliseconds
@@ -19,12 +22,25 @@ pytestmark = [
 
 
 @pytest.fixture
-def page(tmp_path):
-    with lab.started(tmp_path, tmp_path / "work") as (url, token), sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        page.set_default_timeout(PATIENCE)
+def browser():
+    with sync_playwright() as playwright:
         expect.set_options(timeout=PATIENCE)
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@contextmanager
+def opened(browser, *server):
+    with lab.started(*server) as (url, token):
+        page = browser.new_page()
+        page.set_default_timeout(PATIENCE)
+        page.route(lambda address: not address.startswith(url), lambda route: route.abort())  # nbgrader's MathJax
         page.goto(f"{url}?token={token}")
+        yield page
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    with opened(browser, tmp_path, tmp_path / "work") as page:
         yield page
 
 
@@ -67,3 +83,70 @@ def test_a_learner_solves_the_first_exercise(page):
         page.keyboard.press("ControlOrMeta+s")
     page.get_by_role("tab", name="contents.ipynb").click()
     expect(run(page, cell_with(page, "progress()"))).to_contain_text("✓ add.naive")
+
+
+def from_the_menu(page, item):
+    page.locator(".lm-MenuBar-itemLabel", has_text="Nbgrader").click()
+    page.locator(".lm-Menu-itemLabel", has_text=item).first.click()
+
+
+def press(formgrader, button):
+    """Gives the log that the formgrader shows."""
+    formgrader.locator(button).first.click()
+    dialog = formgrader.locator("#success-modal")
+    expect(dialog).to_have_class(re.compile(r"\bin\b"), timeout=3 * PATIENCE)
+    log = dialog.inner_text()
+    dialog.get_by_role("button", name="Close").last.click()
+    expect(formgrader.locator(".modal-backdrop")).to_have_count(0)
+    return log
+
+
+def test_a_class_goes_through_the_assignment_list_and_the_formgrader(browser, tmp_path):
+    course, home = Class.create(tmp_path / "class", settings="speed.marks = false"), tmp_path / "home"
+    home.mkdir()
+    shutil.copyfile(course.folder / "student_config.py", home / "nbgrader_config.py")
+    markup = "<img src=x onerror=\"document.title='taken'\"> The threads past the end."
+    with (
+        opened(browser, tmp_path / "a", course.folder, "jupyterlab", "--allow-root") as instructor,
+        opened(browser, tmp_path / "b", home, "jupyterlab", "--allow-root") as student,
+    ):
+        from_the_menu(instructor, "Formgrader")
+        formgrader = instructor.frame_locator("iframe:visible")
+        row = f"tr:has-text('{FIRST}')"
+        press(formgrader, f"{row} td.assign a")
+        press(formgrader, f"{row} td.release a")
+
+        from_the_menu(student, "Assignment List")
+        student.get_by_role("button", name="Fetch", exact=True).click()
+        submit = student.get_by_role("button", name="Submit")
+        expect(submit).to_be_visible()
+        course.hand_in("student", notebook_with({"add-naive": ANSWER, WRITTEN: markup}), folder=home / FIRST)
+        submit.click()
+        expect(student.locator("#submitted_assignments_list")).to_contain_text(FIRST)
+
+        press(formgrader, f"{row} td.collect a")
+        formgrader.locator(f"{row} td.num-submissions a").click()
+        assert ": 10 of" in press(formgrader, "td.autograde a")
+        expect(formgrader.locator("td.status")).to_contain_text("needs manual grading")
+        formgrader.locator("td.student-name a").click()
+        formgrader.locator("td.name a").click()
+        expect(formgrader.get_by_text("No stray access").first).to_be_visible()
+        expect(formgrader.get_by_text(markup)).to_be_visible()
+        expect(formgrader.locator("#add-naive-marks")).to_have_attribute("placeholder", "10")
+        with instructor.expect_response(
+            lambda response: response.request.method == "PUT" and "/grade/" in response.url
+        ):
+            formgrader.locator(f"#{WRITTEN}").fill("4")
+            formgrader.locator(f"#{WRITTEN}").blur()
+
+        formgrader.get_by_role("link", name="Manual Grading").click()
+        formgrader.get_by_role("link", name="Manage Assignments").click()
+        press(formgrader, f"{row} td.generate-feedback a")
+        press(formgrader, f"{row} td.release-feedback a")
+        student.locator("#refresh_assignments_list").click()
+        student.get_by_role("button", name="Fetch Feedback").click()
+        expect(student.get_by_text("view feedback")).to_be_visible()
+
+    (feedback,) = (home / FIRST / "feedback").glob("*/*.html")
+    assert "Score: 14.0" in feedback.read_text(encoding="utf-8")
+    assert [row["score"] for row in course.export().values()] == ["14.0"]

@@ -22,7 +22,7 @@ STUDENTS = {
     "d": {"add-naive": edited(ADD, "    if (i", "    while (*(volatile const float*)x < 99) {}\n    if (i")},
 }
 AUTOGRADE = [sys.executable, "-m", "nbgrader", "autograde", FIRST]
-pytestmark = pytest.mark.usefixtures("simulator_only")
+pytestmark = [pytest.mark.exhaustive, pytest.mark.usefixtures("simulator_only")]
 
 
 @pytest.fixture(scope="module")

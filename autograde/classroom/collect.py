@@ -52,7 +52,7 @@ class CollectSafely(ExchangeCollect):
     def _is_own(self, record: dict[str, Any]) -> bool:
         entry = Path(self.inbound_path, record["filename"])
         try:
-            return entry.owner() in (record["username"], f"jupyter-{record['username']}")  # the second is TLJH's form
+            return entry.owner() == record["username"]
         except KeyError:
             return False
 

@@ -1,9 +1,10 @@
 import fcntl
+import os
 
 import pytest
 from support import HAS_GPU
 
-from tensorcraft.runtime.exclusive import exclusive_use
+from tensorcraft.runtime.exclusive import lock_path
 from tensorcraft.runtime.selection import current_backend
 
 
@@ -13,6 +14,8 @@ def not_during_a_timing():
     if not HAS_GPU:
         yield
         return
-    with open(exclusive_use(current_backend()).lock_file, "a") as lock:  # noqa: PTH123
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        yield
+    path = lock_path(current_backend().xp.cuda.Device().pci_bus_id)
+    path.mkdir(exist_ok=True)
+    fcntl.flock(folder := os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
+    yield
+    os.close(folder)
