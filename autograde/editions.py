@@ -1,10 +1,13 @@
 """The cells that carry marks, and how a solved notebook becomes the learner's."""
 
+from __future__ import annotations
+
 import copy
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nbformat import NotebookNode
+if TYPE_CHECKING:  # it takes most of a second to import, and the magics need none of it
+    from nbformat import NotebookNode
 
 WRITTEN_POINTS = 5
 WRITTEN_STUB = "YOUR ANSWER HERE"
