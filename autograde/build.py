@@ -15,7 +15,7 @@ from nbformat import NotebookNode
 
 from autograde import catalog, editions, exercise, prediction
 from autograde.catalog import PUBLIC, Catalog
-from autograde.report import CORRECTNESS, shown
+from autograde.report import shown
 from autograde.rules import DEFAULT_RULES, Rules
 from tensorcraft.paths import COURSE, SOLUTIONS
 
@@ -83,7 +83,7 @@ def _fill_in(cell: NotebookNode, declared: Catalog, magic: str, name: str) -> No
 
 def describe_marks(declared: exercise.Exercise, rules: Rules = DEFAULT_RULES) -> str:
     points = rules.points(declared)
-    worth = sum(points[part] for part in CORRECTNESS)
+    worth = sum(points[part] for part in exercise.CORRECTNESS)
     correctness = f"{shown(worth)} points for a correct kernel." if worth else "The kernel must stay correct."
     sentences = [f"**Marks.** {correctness}"]
     if "technique" in points:

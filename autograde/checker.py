@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from autograde import trials
-from autograde.exercise import Case, Exercise
-from autograde.report import CORRECTNESS, Part, Report, Status
+from autograde.exercise import CORRECTNESS, Case, Exercise
+from autograde.report import Part, Report, Status
 from autograde.rules import DEFAULT_RULES, Rules
 from autograde.speed import Speed
 from autograde.trials import Task, Trial

@@ -10,6 +10,7 @@ from tensorcraft.ops.measure import COPY
 from tensorcraft.ops.operator import Arrays, Operator, Peer, Sizes, Stage, Values
 
 POINTS = 10
+CORRECTNESS = ("ordinary", "edges", "sanitizer")  # the parts that every exercise has
 # What a wrong output element happens to equal: given the inputs and its index, candidates by description.
 Lookalikes = Callable[[Arrays, tuple[int, ...]], dict[str, float]]
 

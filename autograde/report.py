@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from autograde.budgets import Reading
+from autograde.exercise import CORRECTNESS
 from autograde.speed import Speed
 from tensorcraft import display
 from tensorcraft.findings import Finding
@@ -11,7 +12,6 @@ from tensorcraft.output_map import OutputMap
 from tensorcraft.runtime.devices import Device
 
 Status = Literal["passed", "failed", "forfeited", "pending"]
-CORRECTNESS = ("ordinary", "edges", "sanitizer")
 TITLES = {
     "ordinary": "Ordinary inputs",
     "edges": "Edge shapes, hard values",

@@ -8,7 +8,7 @@ from support import HAS_GPU, edited, kinds
 from autograde import editions
 from autograde.catalog import EXERCISES
 from autograde.checker import check
-from autograde.report import CORRECTNESS
+from autograde.exercise import CORRECTNESS
 
 
 def variation(name, *replacements):

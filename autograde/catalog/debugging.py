@@ -1,8 +1,7 @@
 from autograde import budgets
 from autograde.catalog.memory import CONFLICT_FREE_TILE
-from autograde.exercise import Case, Exercise
+from autograde.exercise import CORRECTNESS, Case, Exercise
 from autograde.prediction import Prediction
-from autograde.report import CORRECTNESS
 from tensorcraft.ops.drills import BARRIER, BOUNDS, RACE, RING_CELLS, RING_STEPS, SLOW, spread
 from tensorcraft.ops.operator import Arrays
 
