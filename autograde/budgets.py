@@ -68,6 +68,11 @@ def _bytes_read(counts: Counts) -> int:
     return counts.global_loads.bytes + counts.shared_loads.bytes
 
 
+def per_input(name: str, limit: float, count: Callable[[Counts], int], advice: str, elements: int = 1) -> Budget:
+    """A limit on a count for so many elements of the first input."""
+    return Budget(name, limit, lambda tally: elements * count(tally.total) / tally.inputs, advice, count)
+
+
 def traffic_per_output(limit: float, advice: str) -> Budget:
     name = "bytes of global traffic per output"
     return Budget(name, limit, lambda tally: sector_bytes(tally.total) / tally.outputs, advice, sector_bytes)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from autograde import editions, recall
-from autograde.budgets import sector_bytes
+from autograde.budgets import bank_conflicts, sector_bytes
 from autograde.exercise import Exercise
 from autograde.report import Report
 from autograde.trials import Trial
@@ -16,7 +16,7 @@ _COUNTERS: dict[str, Callable[[Counts], int]] = {
     "bytes of global traffic": sector_bytes,
     "global requests": lambda counts: counts.global_loads.requests + counts.global_stores.requests,
     "shared requests": lambda counts: counts.shared_loads.requests + counts.shared_stores.requests,
-    "bank conflicts": lambda counts: counts.shared_loads.conflicts + counts.shared_stores.conflicts,
+    "bank conflicts": bank_conflicts,
     "bytes of local memory traffic": lambda counts: counts.local_bytes,
     "atomic operations": lambda counts: counts.atomics,
     "barriers": lambda counts: counts.barriers,

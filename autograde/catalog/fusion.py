@@ -4,7 +4,6 @@ from typing import Any
 import numpy as np
 
 from autograde import budgets
-from autograde.budgets import Budget
 from autograde.catalog.softmax_norms import NOT_IN_LOCAL_MEMORY, TINY, row_cases, wrong_rmsnorms
 from autograde.exercise import Case, Edit, Exercise
 from autograde.prediction import Prediction
@@ -102,13 +101,12 @@ EXERCISES = (
         CHAPTER,
         row_cases(RESIDUAL_RMSNORM, "residual_norm", TINY),
         budgets=(
-            Budget(
+            budgets.per_input(
                 "bytes of global traffic per element of x",
                 22,
-                lambda tally: budgets.sector_bytes(tally.total) / tally.inputs,
+                budgets.sector_bytes,
                 "Read x, residual and weight once each, and never read `sum` back: keep it in registers. Give "
                 "neighbouring threads neighbouring `float4`s, and store each one whole.",
-                budgets.sector_bytes,
             ),
             budgets.bytes_per_global_load(12, "Load x, residual and weight as whole `float4`s."),
             NOT_IN_LOCAL_MEMORY,

@@ -129,12 +129,12 @@ _product = partial(stage_sizes, GEMM_TRANSPOSED, "int8")
 _TWO_PASSES = budgets.traffic_per_output(
     11, "Read `x` at most twice and write `q` once, with neighbouring lanes at neighbouring elements."
 )
-_FEW_ATOMICS = Budget(
+_FEW_ATOMICS = budgets.per_input(
     "atomics per thousand elements",
     10,
-    lambda tally: 1000 * tally.total.atomics / tally.inputs,
-    "Combine the block's maxima first, and let one thread make the atomic.",
     lambda counts: counts.atomics,
+    "Combine the block's maxima first, and let one thread make the atomic.",
+    elements=1000,
 )
 _WHOLE_WORDS = Budget(
     "global loads per weight",

@@ -86,11 +86,6 @@ def _add_spikes(inputs: dict[str, Any], rng: Any) -> None:
     x[np.arange(len(x)), rng.integers(1, x.shape[1], len(x))] = 10_000
 
 
-def _limit(what: str, elements: int, limit: float, count: Callable[[Counts], int], advice: str) -> Budget:
-    name = f"{what} per {'element' if elements == 1 else f'{elements} elements'}"
-    return Budget(name, limit, lambda tally: elements * count(tally.total) / tally.inputs, advice, count)
-
-
 def _rare(what: str, elements: int, count: Callable[[Counts], int], advice: str) -> Budget:
     def measure(tally: Tally) -> float:
         return tally.inputs / max(1, count(tally.total))
@@ -117,9 +112,8 @@ def _sum(stage: str, *limits: Budget, timed: int = _LONG, counted: int = 1 << 14
     return Exercise(SUM, stage, CHAPTER, cases, limits, {"n": timed}, _partial_totals, near_miss, {"n": counted})
 
 
-_COALESCED = _limit(
-    "bytes of sectors loaded",
-    1,
+_COALESCED = budgets.per_input(
+    "bytes of sectors loaded per element",
     5,
     lambda counts: SECTOR * counts.global_loads.sectors,
     "Load each element once, and give neighbouring lanes neighbouring pieces of `x`.",
@@ -137,16 +131,15 @@ _NO_QUEUE = _rare(
     "Atomic additions to one place take turns, in shared memory too. Add in pairs instead.",
 )
 # A serial sum has 1056 as written, and 288 if ptxas merges its reads.
-_WHOLE_WARPS = _limit(
-    "shared-memory requests",
-    1024,
+_WHOLE_WARPS = budgets.per_input(
+    "shared-memory requests per 1024 elements",
     256,
     lambda counts: counts.shared_loads.requests + counts.shared_stores.requests,
     "Few lanes of each warp are at work. In every step, let the first `half` threads add the second half to the first.",
+    elements=1024,
 )
-_IN_REGISTERS = _limit(
-    "bytes stored to shared memory",
-    1,
+_IN_REGISTERS = budgets.per_input(
+    "bytes stored to shared memory per element",
     0.5,
     lambda counts: counts.shared_stores.bytes,
     "Sum each warp with shuffles, and let only one lane of it store to shared memory.",
@@ -160,12 +153,12 @@ _LONG_LOOPS = Budget(
 )
 _WIDE = budgets.bytes_per_global_load(12, "Load a whole `float4` into a variable, and add up its members.")
 # A serial scan has over 1024 as written, and over 256 if ptxas merges its stores.
-_SHUFFLED_SCAN = _limit(
-    "warps' stores to shared memory",
-    1024,
+_SHUFFLED_SCAN = budgets.per_input(
+    "warps' stores to shared memory per 1024 elements",
     128,
     lambda counts: counts.shared_stores.requests,
     "Scan each warp with shuffles. Only the warps' totals need to go through shared memory.",
+    elements=1024,
 )
 _SCAN_CASES = (
     Case("ordinary", {"rows": 4, "cols": 32, "exclusive": 0}),  # one warp, so that its faults show by themselves

@@ -4,7 +4,6 @@ from typing import Any
 import numpy as np
 
 from autograde import budgets
-from autograde.budgets import Budget, Tally, sector_bytes
 from autograde.catalog.softmax_norms import LOWEST
 from autograde.exercise import Case, Edit, Exercise
 from autograde.prediction import Prediction
@@ -198,10 +197,6 @@ def _router_slips(given: Arrays, index: tuple[int, ...]) -> dict[str, float]:
     }
 
 
-def _traffic_per_logit(tally: Tally) -> float:
-    return sector_bytes(tally.total) / tally.inputs
-
-
 _ROUTER = Exercise(
     ROUTE,
     "router",
@@ -220,12 +215,11 @@ _ROUTER = Exercise(
         Case("edges", _router(3001, 509, 31, 0), gpu_only=True),
     ),
     (
-        Budget(
+        budgets.per_input(
             "bytes of global traffic per logit",
             6,
-            _traffic_per_logit,
+            budgets.sector_bytes,
             "Search the logits in `held`, so that each is loaded once, and store only the k results.",
-            sector_bytes,
         ),
     ),
     _router(65536, 256, 8, 1),
