@@ -8,10 +8,11 @@ from typing import Any
 from tensorcraft.findings import KernelError
 from tensorcraft.runtime import supervised
 from tensorcraft.runtime.arguments import checked_arguments
+from tensorcraft.runtime.array_libraries import Library, common_library
 from tensorcraft.runtime.backend import Launch
 from tensorcraft.runtime.compiler import Compiled, CompiledKernel, compile_kernels
 from tensorcraft.runtime.devices import SIMULATOR, Device, Extents, checked_geometry
-from tensorcraft.runtime.interop import Library, common_library, library_of, to_host
+from tensorcraft.runtime.interop import library_of, to_host
 from tensorcraft.runtime.occupancy import DEFAULT_GPU, Occupancy, find_gpu
 from tensorcraft.runtime.plan import Slot
 from tensorcraft.runtime.selection import choose

@@ -15,7 +15,7 @@ from support import HAS_GPU
 import tensorcraft as tc
 from tensorcraft.ops.dtypes import taken
 from tensorcraft.ops.operator import Stage
-from tensorcraft.runtime import interop, nvrtc
+from tensorcraft.runtime import array_libraries, nvrtc
 from tensorcraft.runtime.devices import SIMULATOR, Device
 from tensorcraft.runtime.gpu import GpuBackend
 from tensorcraft.runtime.interop import bits, to_cupy, to_host, to_torch
@@ -48,7 +48,7 @@ class CompilingBackend:
 @contextmanager
 def running_on(backend):
     """Calls on NumPy arrays go to this backend."""
-    with patch.object(interop, "current_backend", lambda: backend):
+    with patch.object(array_libraries, "current_backend", lambda: backend):
         yield backend
 
 

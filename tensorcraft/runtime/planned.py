@@ -6,7 +6,7 @@ from functools import wraps
 from inspect import signature
 from typing import Any
 
-from tensorcraft.runtime.interop import Library, common_library, library_for
+from tensorcraft.runtime.array_libraries import Library, common_library, library_for
 from tensorcraft.runtime.plan import Plan, Slot
 
 PLANS_KEPT = 512  # for each operator
