@@ -39,6 +39,7 @@ class Choice:
 
 
 def model_answers() -> dict[str, str]:
+    """The course's own CUDA source for each exercise that the model can use, by its id."""
     return {name: EXERCISES[name].model_answer for names in CANDIDATES.values() for name in names}
 
 

@@ -116,14 +116,17 @@ def launch_strided_map(plan: Plan, function: str, x: Slot, x_view: View, y: Slot
 
 
 def relu(x: Any, *, out: Any = None) -> Any:
+    """`x` where it is positive, and zero elsewhere."""
     return _map(x, None, out, "relu", None, 0.0)
 
 
 def leaky_relu(x: Any, negative_slope: float = SLOPE, *, out: Any = None) -> Any:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return _map(x, None, out, "leaky_relu", None, checked_number("negative_slope", negative_slope))
 
 
 def elu(x: Any, alpha: float = ALPHA, *, out: Any = None) -> Any:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _map(x, None, out, "elu", None, checked_number("alpha", alpha))
 
 
@@ -135,40 +138,50 @@ def gelu(x: Any, *, approximate: str = "none", stage: str | None = None, out: An
 
 
 def silu(x: Any, *, out: Any = None) -> Any:
+    """`x * sigmoid(x)`."""
     return _map(x, None, out, "silu", None, 0.0)
 
 
 def sigmoid(x: Any, *, out: Any = None) -> Any:
+    """`1 / (1 + exp(-x))`."""
     return _map(x, None, out, "sigmoid", None, 0.0)
 
 
 def tanh(x: Any, *, out: Any = None) -> Any:
+    """The hyperbolic tangent of each element."""
     return _map(x, None, out, "tanh", None, 0.0)
 
 
 def softplus(x: Any, *, out: Any = None) -> Any:
+    """`log(1 + exp(x))`, without overflow for large `x`."""
     return _map(x, None, out, "softplus", None, 0.0)
 
 
 def add(x: Any, y: Any, *, stage: str | None = None, out: Any = None) -> Any:
+    """`x + y`, with NumPy's broadcasting."""
     return _map(x, y, out, "add", stage, 0.0)
 
 
 def subtract(x: Any, y: Any, *, out: Any = None) -> Any:
+    """`x - y`, with NumPy's broadcasting."""
     return _map(x, y, out, "subtract", None, 0.0)
 
 
 def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
+    """`x * y`, with NumPy's broadcasting."""
     return _map(x, y, out, "multiply", None, 0.0)
 
 
 def divide(x: Any, y: Any, *, out: Any = None) -> Any:
+    """`x / y`, with NumPy's broadcasting."""
     return _map(x, y, out, "divide", None, 0.0)
 
 
 def minimum(x: Any, y: Any, *, out: Any = None) -> Any:
+    """The smaller of each pair, with NumPy's broadcasting; NaN if either is."""
     return _map(x, y, out, "minimum", None, 0.0)
 
 
 def maximum(x: Any, y: Any, *, out: Any = None) -> Any:
+    """The larger of each pair, with NumPy's broadcasting; NaN if either is."""
     return _map(x, y, out, "maximum", None, 0.0)
