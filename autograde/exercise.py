@@ -55,6 +55,7 @@ class Exercise:
     counted: Sizes | None = None  # where single blocks give no results, budgets are counted on all of this shape
     gates: tuple[str, ...] = ()  # parts of correctness that earn nothing, but must pass before the later parts count
     not_empty: str = ""  # the advice if every wrong value should have been 0 or -inf, as a result of no terms is
+    on_roofline: bool = False  # `%check` also draws it among the recorded stages, under their roofs
     declared_in: Path | None = None  # set for an instructor's own exercise, when its module is loaded
 
     @property

@@ -77,7 +77,7 @@ class GradingMagics(Magics):
         is_recorded = exercise.declared_in is None
         if is_recorded and any(row.stage == exercise.stage for row in exercise.operator.benchmarks):
             display(plots.ladder(exercise.operator.name, exercise.stage, mine))
-        if is_recorded and exercise.timed and (exercise.peers or exercise.operator.folder == "gemm"):
+        if is_recorded and exercise.on_roofline:
             display(plots.roofline(exercise.operator.name, exercise.stage, mine))
         if (report := self.reports.get(exercise.id)) is None:
             return Mark(f"Run the cell of {exercise.id} first.", 0)

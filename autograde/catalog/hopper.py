@@ -73,7 +73,8 @@ def _stage(stage: str, *limits: Budget) -> Exercise:
         Case("edges", sizes(256, 256, 16384), gpu_only=True, edit=positive),
     )
     near_miss = "The values are close. Is part of K missing, or does one sum stay in the tensor cores for too long?"
-    return Exercise(GEMM_TRANSPOSED, stage, CHAPTER, cases, limits, sizes(4096, 4096, 2048), _slips, near_miss)
+    timed = sizes(4096, 4096, 2048)
+    return Exercise(GEMM_TRANSPOSED, stage, CHAPTER, cases, limits, timed, _slips, near_miss, on_roofline=True)
 
 
 _LOADED_BY_TMA = _by_tma("load", "load_tile")

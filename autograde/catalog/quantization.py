@@ -164,6 +164,7 @@ EXERCISES = (
         _product(4096, 4096, 2048),
         _int8_slips,
         counted=_product(256, 256, 1024),
+        on_roofline=True,
     ),
     Exercise(
         GEMV,

@@ -83,7 +83,7 @@ def _stage(stage: str, *limits: Budget) -> Exercise:
         Case("ordinary", sizes(1024, 768, 512), gpu_only=True),
         Case("edges", sizes(1531, 777, 1029), gpu_only=True),
     )
-    return Exercise(GEMM, stage, CHAPTER, cases, limits, sizes(4096, 4096, 1024), _slips)
+    return Exercise(GEMM, stage, CHAPTER, cases, limits, sizes(4096, 4096, 1024), _slips, on_roofline=True)
 
 
 _SINGLE_CASES = (Case("ordinary", SHAPE), Case("edges", SHAPE, "far from zero"))
