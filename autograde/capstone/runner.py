@@ -7,7 +7,7 @@ import numpy as np
 
 from autograde.budgets import sector_bytes
 from autograde.capstone.choice import Answer
-from autograde.capstone.record import LIBRARY, MODEL_ANSWER, YOURS, Call, Cost
+from autograde.capstone.costs import LIBRARY, MODEL_ANSWER, YOURS, Call, Cost
 from autograde.catalog import EXERCISES
 from tensorcraft.findings import KernelError
 from tensorcraft.ops.catalog import OPERATORS
