@@ -139,8 +139,13 @@ CASES = [
 
 
 def matching(text: str) -> list[Case]:
-    """The cases whose names hold every word of the text."""
-    return [case for case in CASES if all(word in str(case) for word in text.split())]
+    """The cases whose names hold every word of the text. A dtype must stand whole: float16 is not bfloat16."""
+    dtypes = {case.dtype for case in CASES}
+
+    def holds(name: str, word: str) -> bool:
+        return word in (name.split() if word in dtypes else name)
+
+    return [case for case in CASES if all(holds(str(case), word) for word in text.split())]
 
 
 def measure_cases(backend: GpuBackend, cases: list[Case]) -> Iterator[Row]:

@@ -75,6 +75,12 @@ def test_doctor_runs_a_kernel():
     assert "gave the right result" in result.stdout
 
 
+def test_a_dtype_in_benchs_filter_means_that_one_alone():
+    assert {case.dtype for case in bench.matching("gemm float16")} == {"float16"}
+    assert {case.dtype for case in bench.matching("gemm bfloat16")} == {"bfloat16"}
+    assert {"layernorm", "rmsnorm"} <= {case.operator for case in bench.matching("norm float16")}
+
+
 def test_bench_never_estimates(simulator_only):
     result = command("tensorcraft", "bench", "gemm")
     assert result.returncode == 1
