@@ -140,7 +140,7 @@ def _kernels() -> Iterator[Session]:
             Step("tc.Kernel", f"kernel = tc.Kernel({_SOURCES[size]!r}, 'twice')", imports=_TC),
             Step("kernel.launch", f"kernel.launch({blocks}, 256, x)", f"x = np.ones({blocks} * 256, np.float32)"),
             Step("kernel.trace", f"trace = kernel.trace({blocks}, 256, x); trace._repr_html_()"),
-            Step("trace.step", "trace.step()"),
+            Step("plots.steps", "from tensorcraft import plots; plots.steps(trace)"),
         )
         yield Session(size, steps)
     refused = "try: tc.gemm(a, a)\nexcept tc.KernelError as error: assert error.findings[0].kind == 'timeout'"

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorcraft import display
 from tensorcraft.runtime.backend import Launch
 from tensorcraft.runtime.occupancy import DEFAULT_GPU, GPUS, Occupancy
 from tensorcraft.runtime.simulated import simulate_launch
 from tensorcraft.sim.counters import Counts, Traffic
-
-if TYPE_CHECKING:
-    from tensorcraft.plots.stepper import Stepper
 
 
 def _global(counts: Counts) -> Traffic:
@@ -71,12 +68,6 @@ class Trace:
         self.accesses = outcome.accesses
         self.occupancy = occupancy or Occupancy.of(launch.kernel, launch.geometry, GPUS[DEFAULT_GPU])
         self.registers, self.spilled = self.occupancy.registers, self.occupancy.spilled
-
-    def step(self, warp: int = 0) -> "Stepper":
-        """A notebook widget that steps through the accesses of one warp of the first block."""
-        from tensorcraft.plots.stepper import Stepper  # matplotlib and ipywidgets are slow to import
-
-        return Stepper(self, warp)
 
     def text_of(self, line: int) -> str:
         """Empty where the source is withheld."""

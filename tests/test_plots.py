@@ -73,7 +73,7 @@ def test_a_stage_shows_counters_but_not_its_source():
     trace = tc.trace_stage("gemm", "tiled", M=64, N=64, K=128)
     assert "  24 |\n         shared  requests: 32,768  bank conflicts: 0  bytes: 4.19M" in repr(trace)
     assert ">4.19M<" in trace._repr_html_()
-    assert "a_tile" not in repr(trace) + trace._repr_html_() + trace.step().caption.value
+    assert "a_tile" not in repr(trace) + trace._repr_html_() + plots.steps(trace).caption.value
 
 
 def test_with_no_names_every_array_is_drawn(flip):
@@ -221,7 +221,7 @@ def test_wrong_arguments_are_explained(flip):
     with pytest.raises(ValueError, match="does not touch 'in' on line 6"):
         plots.sectors(flip, "in", line=6)
     with pytest.raises(ValueError, match="warp must be from 0 to 7, not 8"):
-        flip.step(8)
+        plots.steps(flip, 8)
 
 
 @pytest.mark.parametrize(
@@ -240,12 +240,12 @@ def test_traces_with_little_to_draw(body, footprint):
     assert [text.get_text() for text in plots.load_mix(trace).axes[0].texts] == ["no arithmetic"]
     for picture in (plots.sectors, plots.threads, plots.timeline, plots.load_mix, plots.roofline):
         assert titles(picture(trace))
-    assert ("Access 1 of 1" if trace.accesses else "touches no global") in trace.step().caption.value
+    assert ("Access 1 of 1" if trace.accesses else "touches no global") in plots.steps(trace).caption.value
     assert "Occupancy 50%" in trace._repr_html_()
 
 
 def test_stepping_through_a_warp(flip):
-    stepper = flip.step(warp=2)
+    stepper = plots.steps(flip, warp=2)
     assert "Access 1 of 4 by warp 2" in stepper.caption.value
     assert "= in[t];  // &lt;b&gt;" in stepper.caption.value
     assert (stepper.previous.disabled, stepper.next.disabled) == (True, False)

@@ -1,5 +1,7 @@
 """Pictures of traces, of outputs, of tensor-core fragments and of measured runs."""
 
+from typing import TYPE_CHECKING
+
 from tensorcraft.plots.activity import load_mix, timeline
 from tensorcraft.plots.elements import footprint, threads
 from tensorcraft.plots.fragment_layouts import fragments
@@ -10,6 +12,10 @@ from tensorcraft.plots.recorded import Mine
 from tensorcraft.plots.rooflines import roofline
 from tensorcraft.plots.shared_banks import banks
 from tensorcraft.plots.stage_ladder import ladder
+from tensorcraft.trace import Trace
+
+if TYPE_CHECKING:
+    from tensorcraft.plots.stepper import Stepper
 
 __all__ = [
     "Mine",
@@ -21,7 +27,15 @@ __all__ = [
     "load_mix",
     "roofline",
     "sectors",
+    "steps",
     "threads",
     "timeline",
     "wrong_outputs",
 ]
+
+
+def steps(trace: Trace, warp: int = 0) -> "Stepper":
+    """A notebook widget that steps through the accesses of one warp of the first block."""
+    from tensorcraft.plots.stepper import Stepper  # only this needs ipywidgets
+
+    return Stepper(trace, warp)
