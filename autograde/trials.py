@@ -28,6 +28,7 @@ from tensorcraft.sim.launch import Outcome, simulation_budget
 from tensorcraft.sim.memory import Buffer
 
 ANSWER, MODEL = "the answer", "the model answer"
+VALUE_FAULTS = {"wrong_value", "unwritten"}
 _CASE_BUDGET = 0.2  # of the simulator's default; a model answer needs under a tenth of this
 _TOO_MUCH_WORK = (
     "This size needs far less. Either a loop's variable never reaches its bound, or threads repeat each other's work, "
@@ -54,6 +55,14 @@ class Trial:
     tally: Tally | None = None
     intensity: float | None = None  # useful FLOPs for each byte loaded from global memory
     maps: dict[str, OutputMap] = field(default_factory=dict)  # of the outputs that are not right
+
+    @property
+    def kinds(self) -> set[str]:
+        return {finding.kind for finding in self.findings}
+
+    @property
+    def has_wrong_values(self) -> bool:
+        return not self.finished or bool(self.kinds & VALUE_FAULTS)
 
 
 class _Problem:
@@ -165,7 +174,7 @@ def _count(task: Task, sample: bool) -> Trial | None:
         outcomes = problem.simulate(pipeline, count=True, sample=sample)
     trial = _trial(case, outcomes)
     if trial.findings:
-        return None if sample and all(finding.kind == "timeout" for finding in trial.findings) else trial
+        return None if sample and trial.kinds == {"timeout"} else trial
     if not (outputs := sum(int(np.count_nonzero(written(array))) for array in problem.outputs.values())):
         return None
     trial.findings += problem.compare_what_is_written()
