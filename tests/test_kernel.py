@@ -127,6 +127,15 @@ def test_the_worker_survives_an_interrupt_and_its_own_death():
     helper.stop()
 
 
+def test_a_large_request_that_the_worker_cannot_load_is_a_fault():
+    class Unloadable:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    with pytest.raises(worker.WorkerFault, match="no number"):
+        worker.Worker().call(print, Unloadable(), b"\xff" * 2**22)
+
+
 def test_modules_beside_a_notebook_do_not_reach_the_worker(tmp_path, monkeypatch):
     (tmp_path / "psutil.py").write_text("raise SystemExit(9)")
     monkeypatch.chdir(tmp_path)

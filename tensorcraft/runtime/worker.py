@@ -113,7 +113,8 @@ class Worker:
         return self._call(function, arguments, Allowance(gigabytes=gigabytes, refusal=refusal))
 
     def _call(self, function: Callable[..., T], arguments: tuple[Any, ...], allowance: Allowance) -> T:
-        request = pickle.dumps((function, arguments))
+        # Wrapped, so that the worker reads all of a request that it cannot load. Both would else wait to write.
+        request = pickle.dumps(pickle.dumps((function, arguments)))
         with self._lock:
             try:
                 succeeded, result = self._exchange(self.start(), request, allowance)
@@ -171,7 +172,7 @@ def serve() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while requests.peek(1):
         try:
-            function, arguments = pickle.load(requests)
+            function, arguments = pickle.loads(pickle.load(requests))
             reply = pickle.dumps((True, function(*arguments)))
         except (KernelError, BackendError, CompilerMissing) as error:
             reply = pickle.dumps((False, error))
