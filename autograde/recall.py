@@ -5,7 +5,7 @@ This is for learners. A class's marks are always worked out afresh, and so is ev
 
 import hashlib
 import pickle
-import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +18,17 @@ from autograde.rules import DEFAULT_RULES, Rules
 from autograde.trials import Trial
 from tensorcraft.paths import PACKAGE
 from tensorcraft.runtime.disk import load_cached, store_cached
+
+
+def _version() -> list[tuple[str, int]]:
+    """Changes with any file that takes part in a verdict, and with any package installed, such as the compiler."""
+    folders = (PACKAGE, Path(__file__).parent)
+    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".cuh")]
+    return sorted((str(path), path.stat().st_mtime_ns) for path in [*files, Path(sysconfig.get_path("platlib"))])
+
+
+# Taken now: a notebook that stays open through an upgrade still runs the old code, and must not answer for the new.
+_VERSION = _version()
 
 
 def check(exercise: Exercise, source: str, seed: int = 0, rules: Rules = DEFAULT_RULES) -> Report:
@@ -33,7 +44,8 @@ def count(whose: str, exercise: Exercise, source: str) -> Trial:
 @contextmanager
 def _remembered(whose: str, exercise: Exercise, source: str, seed: int, rules: Rules) -> Iterator[dict[str, Any]]:
     name = "checked-" + hashlib.sha256(f"{whose} {exercise.id}".encode()).hexdigest()
-    key = hashlib.sha256(repr((source, seed, rules, rules.secret, _version(exercise))).encode()).hexdigest()
+    declaration = exercise.declared_in and exercise.declared_in.read_bytes()
+    key = hashlib.sha256(repr((source, seed, rules, rules.secret, declaration, _VERSION)).encode()).hexdigest()
     # Pickled apart, since another version's classes may not load.
     last_key, last_results = load_cached(name) or ("", b"")
     known: dict[str, Any] = pickle.loads(last_results) if last_key == key else {}
@@ -41,11 +53,3 @@ def _remembered(whose: str, exercise: Exercise, source: str, seed: int, rules: R
     yield known
     if len(known) > size:
         store_cached(name, (key, pickle.dumps(known)))
-
-
-def _version(exercise: Exercise) -> list[object]:
-    """Changes with any file that takes part in a verdict."""
-    folders = (PACKAGE, Path(__file__).parent)
-    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".cuh")]
-    files += [exercise.declared_in] if exercise.declared_in else []
-    return [sys.prefix, *sorted((str(path), path.stat().st_mtime_ns) for path in files)]

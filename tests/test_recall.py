@@ -1,5 +1,9 @@
 """An unchanged answer is not run again, and its report is the same."""
 
+import importlib
+import os
+import sysconfig
+
 import pytest
 
 from autograde import recall, trials
@@ -29,6 +33,17 @@ def test_only_a_change_is_run_again(simulations, simulator_only):
         recall.check(TILED, wrong, **change)
         assert simulations
     assert recall.check(TILED, TILED.model_answer).passed
+
+
+def test_an_upgrade_counts_from_the_next_start(simulations, simulator_only, tmp_path, monkeypatch):
+    (packages := tmp_path / "packages").mkdir()
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: packages)
+    importlib.reload(recall)
+    os.utime(packages, (0, 0))  # as installing does, while the notebook is open
+    recall.check(TILED, TILED.model_answer)
+    simulations.clear()
+    importlib.reload(recall).check(TILED, TILED.model_answer)
+    assert simulations
 
 
 def test_a_time_is_always_measured_afresh(simulations, timed_as):
