@@ -221,13 +221,15 @@ def time_on_gpu(task: Task) -> dict[str, float] | str:
     contenders = {
         who: writing_outputs(operator, sizes, partial(run, kernels, sizes), dtype) for who, kernels in pipelines.items()
     }
+    seconds: dict[str, float] | str
     try:
         # The lock covers setting up and clearing away too, which would disturb another worker's timing.
         with exclusive_use(backend), supervised.faults_as_findings(task.limits.gpu_seconds):
-            seconds = measure(backend, operator, sizes, contenders, exercise.peers, dtype, task.seed)
+            try:
+                seconds = measure(backend, operator, sizes, contenders, exercise.peers, dtype, task.seed)
+            except Inconclusive as error:
+                seconds = str(error)
             backend.xp.get_default_memory_pool().free_all_blocks()  # an idle notebook should not hold the lab's memory
-    except Inconclusive as error:
-        return str(error)
     except WrongResult as error:
         if error.contender != ANSWER:
             raise

@@ -57,7 +57,9 @@ def time_interleaved(
 
 
 def is_busy(backend: GpuBackend) -> bool:
-    """Whether another process is running kernels."""
+    """Whether another process is running kernels, or could be without being noticed."""
+    if _is_shared_through_mps(backend):
+        return True
     with exclusive_use(backend):
         return any(_time_round(backend, {}, first=0) is None for _ in range(_FEWEST_ROUNDS))
 
