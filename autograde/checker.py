@@ -16,7 +16,7 @@ from tensorcraft.ops.measure import COPY
 from tensorcraft.runtime.devices import SIMULATOR, Device
 from tensorcraft.runtime.pipeline import Pipeline, compile_pipeline
 from tensorcraft.runtime.selection import Choice, choose
-from tensorcraft.runtime.worker import Worker, WorkerFault, shared_worker
+from tensorcraft.runtime.worker import GpuFault, Worker, WorkerFault, shared_worker
 from tensorcraft.status import working
 
 _LONGEST_PRINTED_LINE = 500
@@ -123,6 +123,8 @@ class _Check:
                 and self._worker.call(trials.gpu_is_busy)
             ):
                 raise WorkerFault("Another process is using it.") from None
+            if function is trials.run_case_on_gpu and not case.gpu_only and not isinstance(error, GpuFault):
+                raise  # this GPU refuses a launch that the simulator took
             return Trial(case, error.findings, finished=False)
 
     def _simulate(self) -> None:
@@ -164,6 +166,7 @@ class _Check:
 
     def _run_on_gpu(self) -> None:
         device = self._choice.device
+        owed = "speed" if "speed" in self._points else "edges"  # some part must wait for the large cases
         try:
             for case in self._exercise.cases:
                 self._evidence.trials.append(self._attempt(trials.run_case_on_gpu, device, self._secret(case)))
@@ -174,10 +177,11 @@ class _Check:
             if "speed" in self._points and not self._evidence.has_faults and "speed" not in self._evidence.unjudged:
                 self._record_timing(self._attempt(trials.time_on_gpu, device, self._secret(self._timed)))
         except WorkerFault as error:
-            # The large cases are owed too, so some part must wait for them.
-            part = "speed" if "speed" in self._points else "edges"
-            self._evidence.unjudged[part] = f"The GPU could not be used: {_last_line(error)}"
+            self._evidence.unjudged[owed] = f"The GPU could not be used: {_last_line(error)}"
             self._report.may_settle = True
+        except KernelError as error:
+            self._report.findings += error.findings
+            self._evidence.unjudged[owed] = f"The {device} cannot run this kernel, though the simulator's H100 can."
 
     def _record_timing(self, seconds: dict[str, float] | str | Trial) -> None:
         if isinstance(seconds, Trial):

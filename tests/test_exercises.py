@@ -78,6 +78,28 @@ def test_a_deadline_missed_on_a_busy_gpu_is_not_the_answers_fault(monkeypatch, i
     assert (report.score, report.pending_points) == ((7, 3) if is_busy else (0, 0))
 
 
+@pytest.mark.parametrize(
+    ("edit", "kind"),
+    [
+        (("float sum", 'asm volatile("cp.async.wait_all;"); float sum'), "compile"),
+        (("block=(TILE, TILE)", "block=(TILE, TILE), shared=100000"), "launch"),
+    ],
+)
+def test_an_answer_that_needs_a_newer_gpu_is_held_not_failed(monkeypatch, edit, kind):
+    older = replace(SIMULATOR, backend="gpu", name="Tesla T4", capability=75, shared_per_block=64 * 1024)
+
+    def call(worker, function, *arguments):
+        if function is choose:
+            return Choice(older)
+        (task,) = arguments
+        list(task.pipeline.launches(older, (problem := trials._Problem(task)).sizes, problem.arguments))
+
+    monkeypatch.setattr(Worker, "call", call)
+    _, report = variation("gemm.tiled", *edit)
+    assert (report.score, report.pending_points, kinds(report)) == (7, 3, {kind})
+    assert "Tesla T4 cannot run" in report.pending_reason
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("fault", "kind"),
