@@ -1,8 +1,10 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+from cuda.bindings import driver
 
 from tensorcraft.ops.elementwise import ADD
 from tensorcraft.ops.measure import WrongResult, measure, writing_outputs
@@ -46,6 +48,14 @@ def test_an_idle_process_is_harmless_and_a_busy_one_makes_timing_inconclusive(mo
                 time_addition()
         finally:
             other.kill()
+
+
+def test_under_mps_no_time_and_no_deadline_is_trusted(monkeypatch):
+    monkeypatch.setattr(driver, "cuDeviceGetAttribute", lambda attribute, ordinal: (0, "MPS" in attribute.name))
+    backend = SimpleNamespace(ordinal=0, device="GPU")
+    assert timing.is_busy(backend)
+    with pytest.raises(timing.Inconclusive, match="MPS"):
+        timing.time_interleaved(backend, {}, None, None)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two accounts")
