@@ -10,10 +10,10 @@ import json
 import os
 from enum import Enum, auto
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from tensorcraft.paths import COURSE
+from tensorcraft.runtime.disk import write_whole
 
 CONTENTS = "contents.ipynb"
 _ORIGIN = "tensorcraft_origin"
@@ -47,7 +47,8 @@ def copy_course(folder: Path) -> dict[Path, State]:
         digest = notebook["metadata"][_ORIGIN] = _digest(notebook)
         states[copy] = _state(copy, digest)
         if states[copy] in (State.NEW, State.UPDATED):
-            _write_whole(copy, json.dumps(notebook, indent=1) + "\n")
+            # Half a notebook would pass for the learner's own.
+            write_whole(copy, f"{json.dumps(notebook, indent=1)}\n".encode(), mode=0o666)
     return states
 
 
@@ -79,14 +80,3 @@ def _digest(notebook: Any) -> str:
         for cell in notebook["cells"]
     )
     return hashlib.sha256(json.dumps([parts for parts in written if any(parts)]).encode()).hexdigest()
-
-
-def _write_whole(path: Path, text: str) -> None:
-    """Half a notebook, left by an interruption or a full disk, would pass for the learner's own."""
-    with TemporaryDirectory(prefix=".copying-", dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
