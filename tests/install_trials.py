@@ -10,9 +10,9 @@ import time
 import lab
 import psutil
 import pytest
-from installed import NOTEBOOK, ROOT, InstalledSuite, new_environment, run, solve_one_exercise
+from installed import NOTEBOOK, InstalledSuite, new_environment, run, solve_one_exercise
 from playwright.sync_api import expect, sync_playwright
-from support import edited
+from support import ROOT, edited
 
 from autograde import build
 

@@ -17,7 +17,6 @@ from support import nbgrader
 
 from autograde import build
 
-ROOT = Path(__file__).parent.parent
 CHAPTER = "00_first_kernel"
 NOTEBOOK = f"{CHAPTER}.ipynb"
 

@@ -1,9 +1,9 @@
 """The pages of the manual, and the examples in them."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from support import ROOT
+
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("docs/**/*.md"))
 }

@@ -9,7 +9,8 @@ import numpy as np
 
 from tensorcraft.runtime.selection import choose
 
-CASES = Path(__file__).parent / "cases"
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
 HAS_GPU = choose().device.backend == "gpu"
 
 

@@ -8,7 +8,8 @@ import zipfile
 
 import pytest
 import yaml
-from installed import ROOT, InstalledSuite, new_environment, run
+from installed import InstalledSuite, new_environment, run
+from support import ROOT
 
 LITTER = ["course/.ipynb_checkpoints/a.ipynb", "tensorcraft/__pycache__/a.pyc", "tensorcraft-work/a.ipynb", "notes.txt"]
 IN_THE_WHEEL = {

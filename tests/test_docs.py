@@ -9,8 +9,8 @@ import shutil
 
 import numpy as np
 import pytest
-from manual import PAGES, ROOT, blocks, files_in
-from support import command, edited
+from manual import PAGES, blocks, files_in
+from support import ROOT, command, edited
 
 import tensorcraft as tc
 

@@ -6,11 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import HAS_GPU
+from support import HAS_GPU, ROOT
 
 import tensorcraft as tc
-
-ROOT = Path(__file__).parents[1]
 
 
 def test_a_public_name_with_no_row_is_missed(monkeypatch):

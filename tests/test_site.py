@@ -4,8 +4,8 @@ import ast
 import re
 
 import pytest
-from installed import ROOT
 from nbclient import NotebookClient
+from support import ROOT
 
 from autograde import build, editions
 from tools import site_chapters
