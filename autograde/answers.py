@@ -12,8 +12,10 @@ from autograde.cells import Cell
 from autograde.editions import grade_id_of, role_of
 
 MAGICS = {"exercise": "%%exercise", "prediction": "%%predict"}
-_ANY_MAGIC = re.compile(r"^[ \t]*%%(?:exercise|predict)\b[ \t]*(\S*).*\n?", re.M)
+_ANY_MAGIC = re.compile(r"^[ \t#]*%%?(?:exercise|predict)\b[ \t]*(\S*).*\n?", re.M)
+_FREE_PLAY = re.compile(r"\A\s*%%cuda.*\n")
 _MERGED = re.compile(r"^(?=[ \t]*%(?:%exercise|%predict|check|compare)\b)", re.M)
+_OPENING = 30  # characters
 _MOST_PIECES = 6  # of a split cell
 
 # The ways to read one answer: a cell with some of the new cells below it, and last the cell alone.
@@ -28,7 +30,7 @@ def _words(text: str) -> str:
 def body(source: str) -> str:
     """A cell's text after its magic's line, and before any Markdown fence that closes it."""
     magic = _ANY_MAGIC.search(source)
-    return (source[magic.end() :] if magic else source).partition("\n```")[0]
+    return (source[magic.end() :] if magic else _FREE_PLAY.sub("", source)).partition("\n```")[0]
 
 
 def _unmerged(cell: Cell) -> list[Cell]:
@@ -63,12 +65,21 @@ class Submission:
         return []
 
     def has_unclaimed_kernel(self) -> bool:
-        """Call it after `answers_to` every question."""
+        """Call it after `answers_to` every question. Free play counts only if it has an answer's launch comment."""
         return any(
-            "__global__" in cell.source and "%%cuda" not in cell.source and "%%gpu" not in cell.source
-            for place, cell in enumerate(self._cells)
-            if place not in self._claimed and self._texts[place] not in self._given
+            "__global__" in cell.source and ("launch:" in cell.source or not re.search("%%(cuda|gpu)", cell.source))
+            for cell in self._unclaimed()
         )
+
+    def has_unclaimed_text(self) -> bool:
+        """Call it after `answers_to` every question. A cell that opens as a released one does is only edited."""
+        openings = {text[:_OPENING] for text in self._given}
+        return any(not cell.is_code and _words(cell.source)[:_OPENING] not in openings for cell in self._unclaimed())
+
+    def _unclaimed(self) -> Iterator[Cell]:
+        for place, text in enumerate(self._texts):
+            if text and text not in self._given and place not in self._claimed:
+                yield self._cells[place]
 
     def _places_of(self, question: NotebookNode) -> list[int]:
         ids = {question.id, grade_id_of(question)}
@@ -92,16 +103,21 @@ class Submission:
         pieces = [self._cells[later].source for later in added]
         if _words(own) != _words(body(question.source)):
             pieces.insert(0, own)
+        if role_of(question)[0] == "prediction":  # more readings would be more guesses
+            return [piece for piece in pieces if re.sub("#.*", "", piece).strip()][:1]
         return list(accumulate(pieces, "{}\n{}".format))[::-1]
 
     def _written(self, question: NotebookNode) -> Iterator[str]:
-        asking = self._released.cells[self._released.cells.index(question) - 1]
-        anchors = [place for place, text in enumerate(self._texts) if text == _words(asking.source)]
+        asking = _words(self._released.cells[self._released.cells.index(question) - 1].source)
+        anchors = [place for place, text in enumerate(self._texts) if asking and text.startswith(asking)]
         stubs = [place for place, text in enumerate(self._texts) if text == _words(question.source)]
         own = self._places_of(question) + [place for place in stubs if place - 1 in anchors]
-        places = {*own, *(later for place in anchors + own for later in self._added_after(place, question))}
+        places = {*anchors, *own, *(later for place in anchors + own for later in self._added_after(place, question))}
         self._claimed.update(places)
-        return (self._cells[place].source for place in sorted(places))
+        # An answer may be typed into the question's cell, or merged with it.
+        return (
+            self._texts[at][len(asking) :].strip() if at in anchors else self._cells[at].source for at in sorted(places)
+        )
 
 
 def _distinct(answers: Iterable[Readings], stub: str) -> list[Readings]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import jupytext
 import nbformat
+from jupytext.myst import MystMetadataParsingError
 from nbformat import NotebookNode
 
 from autograde import catalog, editions, exercise, prediction
@@ -20,6 +21,7 @@ from autograde.rules import DEFAULT_RULES, Rules
 from tensorcraft.paths import COURSE, SOLUTIONS
 
 _PLACEHOLDER = re.compile(r"(%%exercise|%%predict|%check) (\S+)")
+_ID = re.compile(r"[\w.-]{1,58}", re.ASCII)
 _MARKS = re.compile(r"<!-- marks: (\S+) -->")
 _FIGURE = re.compile(r"!\[(.*)\]\((figures/\w+\.svg)\)")
 _OPENING = (r"^# ([^\n]+)", r"[Yy]ou\s+need\s(.*?)\.\s", r"Allow\s(.*?)[.;,:]")
@@ -49,12 +51,20 @@ def solved_edition(name: str, edition: Edition | None = None) -> NotebookNode:
     """Of a chapter, or of one of the `PAGES`."""
     edition = edition or Edition()
     path, exercises = edition.chapters.get(name, SOLUTIONS / f"{name}.md"), edition.catalog.exercises
-    notebook = jupytext.reads(path.read_text(encoding="utf-8-sig"), fmt="md:myst")
+    try:
+        notebook = jupytext.reads(path.read_text(encoding="utf-8-sig"), fmt="md:myst")
+    except (MystMetadataParsingError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
     notebook.metadata = nbformat.from_dict({"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}})
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
-        if question := cell.metadata.pop("written", None):
-            editions.tag(cell, "written", question, editions.WRITTEN_POINTS)
+        question = cell.metadata.pop("written", None)
+        # A slip here would hand out the model answer as part of the chapter.
+        if (cell.cell_type == "markdown" and cell.metadata) or not (question is None or _ID.fullmatch(str(question))):
+            form = '`+++ {"written": "chapter.question"}`'
+            raise ValueError(f"{path}: the line above `{cell.source.strip()[:40]}` must have the form {form}.")
+        if question:
+            editions.tag(cell, "written", str(question), editions.WRITTEN_POINTS)
         elif cell.cell_type == "markdown":
             cell.source = _MARKS.sub(lambda match: describe_marks(catalog.find(exercises, match[1])), cell.source)
             cell.source = _FIGURE.sub(partial(_embed_figure, path.parent), cell.source)
@@ -66,6 +76,7 @@ def solved_edition(name: str, edition: Edition | None = None) -> NotebookNode:
         if role in ("exercise", "marks") and not {("exercise", question), ("marks", question)} <= roles:
             raise ValueError(f"{path} needs both a cell `%%exercise {question}` and a cell `%check {question}`.")
     nbformat.validate(notebook)
+    editions.learners_edition(notebook)  # fails now, if an answer could not be cut
     return notebook
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # it takes most of a second to import, and the magics need no
 WRITTEN_POINTS = 5
 WRITTEN_STUB = "YOUR ANSWER HERE"
 MARKS_SUFFIX = "-marks"
-_SOLUTION = re.compile(r"^([ \t]*(?://|#) )BEGIN SOLUTION(.*)\n(?s:.*?)^[ \t]*(?://|#) END SOLUTION$", re.M)
+_SOLUTION = re.compile(r"^([ \t]*(?://|#) )BEGIN SOLUTION(.*)\n(?s:.*?)^[ \t]*(?://|#) END SOLUTION[ \t]*$", re.M)
 _BROKEN = re.compile(r"^([ \t]*).*// BROKEN: ?(.*)\n", re.M)
 
 
@@ -55,9 +55,17 @@ def grade_id_of(cell: NotebookNode) -> str:
 
 
 def remove_answer(cell: NotebookNode) -> None:
-    role, _ = role_of(cell)
-    if role:
-        cell.source = WRITTEN_STUB if role == "written" else stub(cell.source)
+    role, name = role_of(cell)
+    if role == "written":
+        cell.source = WRITTEN_STUB
+    elif role in ("exercise", "prediction"):
+        cut = stub(cell.source)
+        if cut == cell.source or re.search(r"(BEGIN|END)\W*SOLUTION", cut, re.I):
+            raise ValueError(
+                f"The answer to {name} would be handed out. Put it between lines of exactly "
+                "`// BEGIN SOLUTION` and `// END SOLUTION` (with `#` in a prediction)."
+            )
+        cell.source = cut
 
 
 def learners_edition(solved: NotebookNode) -> NotebookNode:

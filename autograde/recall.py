@@ -1,15 +1,20 @@
 """Keep what the last check of each exercise found, so that an unchanged answer need not be run again.
 
-This is for learners. A class's marks are always worked out afresh, and so is every time.
+This is for learners. A class's marks are always worked out afresh, and so is a time that missed its bar.
 """
 
 import hashlib
+import os
 import pickle
+import platform
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from autograde import checker
 from autograde.exercise import Exercise
@@ -18,6 +23,7 @@ from autograde.rules import DEFAULT_RULES, Rules
 from autograde.trials import Trial
 from tensorcraft.paths import PACKAGE
 from tensorcraft.runtime.disk import load_cached, store_cached
+from tensorcraft.runtime.selection import VARIABLE
 
 
 def _version() -> list[tuple[str, int]]:
@@ -33,7 +39,23 @@ _VERSION = _version()
 
 def check(exercise: Exercise, source: str, seed: int = 0, rules: Rules = DEFAULT_RULES) -> Report:
     with _remembered("answer", exercise, source, seed, rules) as known:
-        return checker.check(exercise, source, seed, rules, known=known)
+        if (passed := f"passed on {_this_gpu()}") in known:  # without starting CUDA, which takes seconds
+            return known[passed]
+        report = checker.check(exercise, source, seed, rules, known=known)
+        if report.device.backend == "gpu" and report.passed and not report.pending:
+            known[passed] = _as_recalled(report)
+        return report
+
+
+def _this_gpu() -> tuple[object, ...]:
+    """The same machine, not restarted since, and the same choice among its GPUs."""
+    return platform.node(), psutil.boot_time() // 60, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get(VARIABLE)
+
+
+def _as_recalled(report: Report) -> Report:
+    if speed := report.parts.get("speed"):
+        speed = replace(speed, detail=f"{speed.detail} This is the time from the last check of the same answer.")
+    return replace(report, parts=report.parts | ({"speed": speed} if speed else {}))
 
 
 def count(whose: str, exercise: Exercise, source: str) -> Trial:

@@ -65,6 +65,16 @@ def from_vs_code():
     return json.dumps(notebook, indent=1).replace("\n", "\r\n").encode()
 
 
+def written_into_the_question(text):
+    notebook = notebook_with()
+    notebook.cells[notebook.cells.index(cell_of(notebook, WRITTEN)) - 1].source += f"\n\n{text}"
+    return without(notebook, WRITTEN)
+
+
+def relabelled(line):
+    return ADD.replace("%%exercise add.naive", line)
+
+
 ACCENTED = json.dumps(answered(ADD.replace("{", "{  // déjà vu, 行列 ×2", 1)), ensure_ascii=False)
 WRONG = ADD.replace("+ y", "- y")
 
@@ -84,6 +94,19 @@ ACCIDENTS = {
     "comment_above": ({NAME: answered(f"# my second try\n// works now\n\n{ADD}")}, 10, ""),
     "magic_deleted": ({NAME: answered(ADD.partition("\n")[2])}, 10, ""),
     "mistyped": ({NAME: answered(ADD.replace("add.naive", "add.naiv"))}, 10, ""),
+    "made_free_play": ({NAME: answered(relabelled("%%cuda"))}, 10, ""),
+    "magic_as_comment": ({NAME: answered(relabelled("# %%exercise add.naive"))}, 10, ""),
+    "one_percent": ({NAME: answered(relabelled("%exercise add.naive"))}, 10, ""),
+    "free_play_below": ({NAME: appended(notebook_with(), new_code_cell(relabelled("%%cuda")))}, 0, "not labelled"),
+    "prose_merged": ({NAME: written_into_the_question("Padding.")}, 0, "formgrader"),
+    "stub_merged": ({NAME: written_into_the_question("YOUR ANSWER HERE")}, 0, ""),
+    "prose_at_the_end": ({NAME: appended(notebook_with(), new_markdown_cell("Padding."))}, 0, "may be the answer"),
+    "zipped": ({NAME: answered(), "final.zip": b"PK"}, 10, "final.zip is not a notebook"),
+    "untouched": ({NAME: notebook_with()}, 0, ""),
+    "guesses_below": (
+        {NAME: followed_by(notebook_with(), "add-idle_threads", *map(new_code_cell, ("22", "+1", "+1", "+1")))},
+        *(0, ""),
+    ),
     "markdown": ({NAME: appended(notebook_with(), new_markdown_cell(f"```\n{ADD}```"))}, 10, ""),
     "number_below": ({NAME: followed_by(notebook_with(), "add-idle_threads", new_code_cell("24"))}, 1, ""),
     "prose_below": ({NAME: followed_by(notebook_with(), WRITTEN, new_markdown_cell("Padding."))}, 0, "formgrader"),

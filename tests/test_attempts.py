@@ -183,8 +183,9 @@ def test_another_account_cannot_replace_a_students_work(tmp_path):
             shutil.chown(path, account)
         return entry
 
+    post_as(other, victim, b"forged", "2099-01-01 11:00:00 UTC")
+    course.run("collect")
     post_as(victim, victim, b"theirs", "2020-01-01 10:00:00 UTC")
-    post_as(other, victim, b"forged", "2020-01-01 11:00:00 UTC")
     (post_as(other, other, b"own") / "hard.ipynb").hardlink_to(course.folder / "source" / FIRST / NAME)
     nbgrader(course.folder, "db", "assignment", "add", FIRST, "--duedate", "2020-01-02 00:00:00 UTC")
     log = course.run("collect")

@@ -1,15 +1,17 @@
 """The example of docs/own-exercises.md, as it stands there."""
 
 import shlex
+import shutil
 
 import nbformat
 import pytest
 from manual import PAGES, blocks, files_in
 from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell
 from school import Class, cell_of
 from support import HAS_GPU, command, edited, nbgrader
 
-from autograde import class_file
+from autograde import build, class_file
 
 PAGE, CHAPTER = "docs/own-exercises.md", "16_clamp"
 FILES = files_in(PAGES[PAGE])
@@ -67,3 +69,44 @@ def test_a_mistake_is_named(tmp_path, change, words):
     write_own(tmp_path, FILES | change | {"class.toml": "own = 'own'"})
     with pytest.raises(class_file.BadClassFile, match=words):
         class_file.read(tmp_path)
+
+
+KERNEL, TEXT = "own/clamp/01_naive.cu", f"own/{CHAPTER}.md"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({KERNEL: edited(FILES[KERNEL], "// BEGIN", "//BEGIN")}, "would be handed out"),
+        ({KERNEL: edited(FILES[KERNEL], "END SOLUTION", "END SOLUTION.")}, "would be handed out"),
+        ({KERNEL: edited(FILES[KERNEL], "BEGIN SOLUTION", "", "END SOLUTION", "")}, "would be handed out"),
+        ({TEXT: FILES[TEXT] + '+++ {"Written": "clamp.why"}\n\nBecause.'}, "above `Because.` must have the form"),
+        ({TEXT: FILES[TEXT] + '+++ {"written": "why is it"}\n\nBecause.'}, "must have the form"),
+        ({TEXT: FILES[TEXT] + "+++ {written: clamp.why}\n\nBecause."}, "cannot be read"),
+    ],
+)
+def test_a_slip_that_would_release_an_answer_is_refused(tmp_path, change, words):
+    write_own(tmp_path, FILES | change)
+    with pytest.raises(ValueError, match=words):
+        build.solved_edition(CHAPTER, build.Edition.with_folder(tmp_path / "own"))
+
+
+def test_hidden_tests_are_not_released(course, tmp_path):
+    course = course.copy_to(tmp_path / "copy")
+    notebook = nbformat.read(path := course.folder / "source" / CHAPTER / f"{CHAPTER}.ipynb", as_version=4)
+    test = new_code_cell("### BEGIN HIDDEN TESTS\nassert x == 42\n### END HIDDEN TESTS")
+    test.metadata.nbgrader = cell_of(notebook, "clamp-naive-marks").metadata.nbgrader | {"grade_id": "mine"}
+    notebook.cells.append(test)
+    nbformat.write(notebook, path)
+    shutil.rmtree(course.folder / "autograded")
+    (course.folder / "gradebook.db").unlink()
+    course.run("generate_assignment", "--force")
+    assert "42" not in course.released().cells[-1].source
+
+
+def test_several_guesses_at_a_private_prediction_are_held(course, tmp_path):
+    course, notebook = course.copy_to(tmp_path / "copy"), course.released()
+    notebook.cells += [new_code_cell(f"%%predict clamp.bytes\n{guess}") for guess in (4000, 8000)]
+    course.hand_in("guesser", notebook)
+    course.run("autograde", "--student", "guesser")
+    assert [course.export()["guesser"][column] for column in ("score", "score_so_far")] == ["pending", "0.0"]

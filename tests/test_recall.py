@@ -46,7 +46,8 @@ def test_an_upgrade_counts_from_the_next_start(simulations, simulator_only, tmp_
     assert simulations
 
 
-def test_a_time_is_always_measured_afresh(simulations, timed_as):
-    for seconds, score in ((0.01, 10), (1, 7)):
+def test_a_time_is_measured_afresh_until_it_passes(simulations, timed_as):
+    for seconds, score, is_recalled in ((1, 7, False), (0.01, 10, False), (1, 10, True)):
         timed_as({trials.ANSWER: seconds, trials.MODEL: 0.01, "cuBLAS": 0.002, COPY: 0.001})
-        assert recall.check(TILED, TILED.model_answer).score == score
+        report = recall.check(TILED, TILED.model_answer)
+        assert (report.score, "the last check" in report.parts["speed"].detail) == (score, is_recalled)

@@ -8,9 +8,10 @@ import sys
 import time
 from contextlib import suppress
 
+import nbformat
 import pytest
-from school import ADD, FIRST, WRITTEN, Class, model, notebook_with
-from support import edited
+from school import ADD, FIRST, WRITTEN, Class, cell_of, model, notebook_with
+from support import edited, nbgrader
 
 from autograde.classroom.judges import Machine, worker_settings
 
@@ -86,7 +87,7 @@ def test_one_failure_does_not_stop_the_batch(course):
 
 def test_new_shares_outdate_the_marks(course):
     course.set("speed.marks = false\nlimits.simulation = 0.3")
-    assert "shares or bars have changed" in course.export()["b"]["pending_reason"]
+    assert "shares, bars or right answers have changed" in course.export()["b"]["pending_reason"]
     course.run("autograde")
     assert course.export()["b"]["score"] == "10.0"
 
@@ -99,16 +100,69 @@ def test_a_manual_score_holds_for_the_same_answer_only(course):
     course.run("autograde")
     course.run("autograde", "--force", "--student", "a")
     assert "has changed since it was marked" in course.export()["a"]["pending_reason"]
+    course.mark_by_hand("a", WRITTEN, None)
+    assert course.export()["a"]["pending_reason"].endswith("To be marked in the formgrader.")
 
 
 def test_a_speed_that_a_regrade_cannot_measure_stands_and_is_said(course):
     record = json.loads(course.record_path("b").read_text())
-    record["marks"]["bias-grid"]["outcome"] |= {"score": 9, "pending": {}, "retry": "", "speed": {"fraction": 0.5}}
+    record["marks"]["bias-grid"]["outcome"] |= {"score": 9, "pending": {}, "retry": "", "speed": {"points": 2}}
     course.record_path("b").write_text(json.dumps(record))  # as a run on a GPU leaves it
     assert "the earlier measurement of the same answer stands. (b)" in course.run(
         "autograde", "--force", "--student", "b"
     )
     assert course.export()["b"]["score"] == "9.0"
+    record["marks"]["bias-grid"]["outcome"] |= {"score": 8, "speed": {"points": 3}}  # its technique had failed then
+    course.record_path("b").write_text(json.dumps(record))
+    course.run("autograde", "--force", "--student", "b")
+    assert [course.export()["b"][column] for column in ("score", "score_so_far")] == ["pending", "7.0"]
+
+
+def test_a_submission_that_the_gradebook_has_lost_is_pending(course, graded):
+    nbgrader(course.folder, "db", "student", "remove", "d", "--force")
+    assert "no longer in the gradebook" in course.export()["d"]["pending_reason"]
+    assert "Grading 1 of 4" in course.run("autograde")
+    assert course.export() == graded.rows
+
+
+def test_a_late_penalty_follows_the_deadline_and_the_marks(course):
+    with (course.folder / "nbgrader_config.py").open("a") as config:
+        config.write('c.LateSubmissionPlugin.penalty_method = "zero"\n')
+    (course.submitted("a") / "timestamp.txt").write_text("2030-01-02 10:00:00 UTC")
+    course.run("autograde")
+    course.mark_by_hand("a", WRITTEN, 4)
+
+    def score_once_regraded():
+        assert course.export()["a"]["score"] == "pending"
+        course.run("autograde")
+        return course.export()["a"]["score"]
+
+    nbgrader(course.folder, "db", "assignment", "add", FIRST, "--duedate", "2030-01-01 10:00:00 UTC")
+    assert score_once_regraded() == "0.0"
+    course.mark_by_hand("a", WRITTEN, 5)
+    assert score_once_regraded() == "0.0"
+    with course.gradebook() as book:
+        book.grant_extension(FIRST, "a", days=2)
+    assert score_once_regraded() == "15.0"
+
+
+def test_points_edited_in_the_source_scale_the_marks(course):
+    notebook = nbformat.read(path := course.folder / "source" / FIRST / f"{FIRST}.ipynb", as_version=4)
+    cell_of(notebook, "bias-grid-marks").metadata.nbgrader.points = 5
+    nbformat.write(notebook, path)
+    course.run("generate_assignment", "--force")
+    assert "points" in course.export()["d"]["pending_reason"]
+    course.run("autograde")
+    assert course.export()["b"]["score_so_far"] == "3.5"
+
+
+def test_a_limit_that_the_model_answer_misses_holds_the_marks(course, graded):
+    course.set("limits.source_characters = 50")
+    course.run("autograde", "--force")
+    assert "The model answer of bias.grid fails too" in course.export()["b"]["pending_reason"]
+    course.set("limits.simulation = 0.3")
+    course.run("autograde")
+    assert course.export()["b"] == graded.rows["b"]
 
 
 def test_a_killed_regrade_is_taken_up_again(course, graded):

@@ -10,7 +10,8 @@ PLUG_INS = {
             *(f"{_STOCK}.{name}" for name in ("IncludeHeaderFooter", "LockCells")),
             f"{__name__}.release.RemoveAnswers",
             *(f"{_STOCK}.{name}" for name in ("ClearOutput", "CheckCellMetadata", "ComputeChecksums", "SaveCells")),
-            *(f"{_STOCK}.{name}" for name in ("ClearMarkScheme", "ComputeChecksums", "CheckCellMetadata")),
+            *(f"{_STOCK}.{name}" for name in ("ClearHiddenTests", "ClearMarkScheme", "ComputeChecksums")),
+            f"{_STOCK}.CheckCellMetadata",
         ]
     },
     "Autograde": {"exporter_class": f"{__name__}.batch.HandOver"},

@@ -54,6 +54,9 @@ def _autograde(converter: Any) -> None:
     except (ValueError, NoJudges, BackendError, CompilerMissing, WorkerFault) as error:
         converter.log.error("%s", error)
         raise NbGraderException(str(error)) from None
+    except KeyboardInterrupt:
+        converter.log.error("Stopped. What is not graded yet is pending; run autograde again to go on.")
+        raise NbGraderException("Stopped.") from None
 
 
 @contextmanager
@@ -79,7 +82,10 @@ class _Batch:
         course, settings = self._course, self._settings
         found = places.submitted(course, self._book, course.assignment_id, course.student_id, course.notebook_id)
         if not found or not all(place.file("release").exists() for place in found):
-            raise ValueError(f"There is no released notebook. Run: nbgrader generate_assignment {course.assignment_id}")
+            raise ValueError(
+                f"There is no released notebook. Run `nbgrader generate_assignment {course.assignment_id}`. "
+                "If that refuses, undo the change in source/: a graded assignment cannot gain or lose questions."
+            )
         earlier = {
             place: self._owing(place) for place in found if place.student not in course.student_id_exclude.split(",")
         }
@@ -102,7 +108,7 @@ class _Batch:
         return record
 
     def _is_due(self, place: Place, record: Record, panel: Judges) -> bool:
-        is_outdated = bool(records.why_outdated(place, record, self._settings))
+        is_outdated = bool(records.why_outdated(place, record, self._settings, self._book))
         return is_outdated or any(is_worth_retrying(mark, panel) for mark in record.marks.values())
 
     def _grade(self, due: dict[Place, Record], panel: Judges) -> None:
@@ -128,7 +134,7 @@ class _Batch:
 
     def _paper(self, place: Place) -> handed_in.Paper:
         release, megabytes = place.file("release"), self._settings.rules.limits.notebook_megabytes
-        others = {path.name for path in release.parent.glob("*.ipynb")} - {release.name}
+        others = {path.name for path in release.parent.rglob("*")} - {release.name}
         return handed_in.read_paper(place.file("submitted"), self._read_release(release), others, megabytes)
 
     def _enter(self, place: Place, notebook: NotebookNode, record: Record, earlier: Record) -> str:
@@ -150,7 +156,8 @@ class _Batch:
         nbformat.write(notebook, place.file("autograded"))
         self._converter.set_permissions(place.assignment, place.student)
         self._converter.run_post_convert_hook()
-        records.save(place, record)
+        self._book.db.expire_all()  # the penalty came through another connection
+        records.save(place, replace(record, entered=records.state_of(entry)))
         more = ", and more pending" * any(mark.holds for mark in record.marks.values())
         return f"{handed_in.printable(place.student)}: {shown(entry.score)} of {shown(entry.max_score)}{more}"
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import stat
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,7 +12,7 @@ from nbgrader.exchange.default import ExchangeCollect
 from nbgrader.utils import ignore_patterns, parse_utc
 from traitlets import default
 
-from autograde.classroom.handed_in import TIMESTAMP, printable
+from autograde.classroom.handed_in import TIMESTAMP, printable, timestamp
 
 _STUDENT_ID = re.compile(r"\w[\w.@+ -]{0,99}")  # it becomes a folder's name, and goes unescaped into the formgrader
 _MOST_FILES = 1000
@@ -47,7 +48,15 @@ class CollectSafely(ExchangeCollect):
         for record in records if own else []:
             if record not in own:
                 self.log.warning("Passing over %s: another account put it there.", printable(record["filename"]))
+                self._discard_if_collected(record)
         return super()._sort_by_timestamp(own or records)
+
+    def _discard_if_collected(self, record: dict[str, Any]) -> None:
+        """Dated far ahead, it would keep the student's own from counting as newer. The exchange still has it."""
+        course = self.coursedir
+        folder = course.format_path(course.submitted_directory, record["username"], course.assignment_id)
+        if timestamp(Path(folder)) == record["timestamp"]:
+            shutil.rmtree(folder)
 
     def _is_own(self, record: dict[str, Any]) -> bool:
         entry = Path(self.inbound_path, record["filename"])

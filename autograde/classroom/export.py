@@ -48,7 +48,8 @@ class ExportWithPending(ExportPlugin):
             for name in names:
                 person = {key: getattr(known.get(name), key, None) for key in ("last_name", "first_name", "email")}
                 outdated = {
-                    records.why_outdated(place, records.load(place), settings) for place in work[assignment.name, name]
+                    records.why_outdated(place, records.load(place), settings, gradebook)
+                    for place in work[assignment.name, name]
                 }
                 yield (
                     task

@@ -28,7 +28,12 @@ def enter(entry: Any, record: Record, earlier: Record) -> None:
 def _enter_one(mark: Mark, grade: Any, comment: Any, is_unchanged: bool) -> None:
     remarks = mark.holds + mark.notes or ["No response."] * (not mark.answers)
     if grade is not None:
-        grade.auto_score = mark.outcome.score if mark.outcome else None if mark.answers else 0.0
+        grade.auto_score = None if mark.answers else 0.0
+        if outcome := mark.outcome:  # the instructor may have changed the cell's points
+            grade.auto_score = round(outcome.score * grade.max_score / outcome.max_score, 2)
+            remarks += [f"In this class it is worth {grade.max_score:g} points."] * (
+                grade.max_score != outcome.max_score
+            )
         if grade.manual_score is None:
             grade.needs_manual_grade = bool(mark.holds) or grade.auto_score is None
         else:
@@ -39,7 +44,7 @@ def _enter_one(mark: Mark, grade: Any, comment: Any, is_unchanged: bool) -> None
 
 
 def _is_outdated(grade: Any, comment: str) -> bool:
-    return bool(grade.needs_manual_grade and comment.startswith(CHANGED))
+    return bool(grade.manual_score is not None and grade.needs_manual_grade and comment.startswith(CHANGED))
 
 
 def grades_with_holds(entry: Any) -> Iterator[tuple[str, Any, str]]:
@@ -48,6 +53,8 @@ def grades_with_holds(entry: Any) -> Iterator[tuple[str, Any, str]]:
     for grade in sorted(entry.grades, key=lambda grade: grade.name):
         name = grade.name.removesuffix(MARKS_SUFFIX)
         comment, is_automatic = comments.get(name, ""), grade.manual_score is None
+        if is_automatic:  # the outdated score has been cleared
+            comment = comment.removeprefix(CHANGED).lstrip()
         if _is_outdated(grade, comment) or (is_automatic and comment.startswith(PENDING)):
             yield name, grade, comment
         elif is_automatic and grade.auto_score is None:

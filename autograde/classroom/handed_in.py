@@ -17,7 +17,8 @@ from autograde.editions import grade_id_of
 
 MOST_NOTEBOOKS = 20
 TIMESTAMP, SECRET = "timestamp.txt", "submission_secret.txt"
-_NOTEBOOK = re.compile(r"[^.].*\.ipynb(\.json|\.txt)?", re.I | re.S)  # browsers add the second suffix
+_NOTEBOOK = re.compile(r".*\.ipynb(\.json|\.txt)?", re.I | re.S)  # browsers add the second suffix
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
 @dataclass
@@ -27,16 +28,17 @@ class Paper:
     fingerprint: str
     answers: dict[str, list[Readings]]  # by the cell's grade id
     has_unclaimed_kernel: bool
+    has_unclaimed_text: bool
     unread: list[str] = field(default_factory=list)  # why some of the work may be missing
     renamed: str = ""
 
 
-def notebooks_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path) -> list[Path]:
     """In subfolders too, but not in hidden ones such as `.ipynb_checkpoints`."""
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if _NOTEBOOK.fullmatch(name)]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(found)
 
 
@@ -47,9 +49,9 @@ def is_plain_file(path: Path) -> bool:
 def fingerprint(folder: Path) -> str:
     """Changes when what was handed in does."""
     digest = hashlib.sha256()
-    for path in filter(is_plain_file, [*notebooks_in(folder), folder / TIMESTAMP]):
+    for path in filter(is_plain_file, _files_in(folder)):
         digest.update(bytes(path.relative_to(folder)))
-        if os.access(path, os.R_OK):
+        if (path.name == TIMESTAMP or _NOTEBOOK.fullmatch(path.name)) and os.access(path, os.R_OK):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
@@ -64,9 +66,10 @@ def timestamp(folder: Path) -> datetime | None:
 
 
 def read_paper(own: Path, released: NotebookNode, others: Collection[str], megabytes: float) -> Paper:
-    """`own` is where the notebook should be, and `others` are the names of the assignment's other notebooks."""
+    """`own` is where the notebook should be, and `others` are the names of the other released files."""
     folder, digest = own.parent, fingerprint(own.parent)
-    paths = sorted((path for path in notebooks_in(folder) if path.name not in others), key=lambda path: path == own)
+    files = [path for path in _files_in(folder) if path.name not in (*others, TIMESTAMP, SECRET)]
+    paths = sorted((path for path in files if _NOTEBOOK.fullmatch(path.name)), key=lambda path: path == own)
     cells, unread = [], []
     if not paths:
         unread.append("No notebook was handed in.")
@@ -84,8 +87,11 @@ def read_paper(own: Path, released: NotebookNode, others: Collection[str], megab
             unread.append(f"{printable(path.relative_to(folder))} cannot be read: {error}.")
     submission = Submission(released, cells)
     answers = {grade_id_of(cell): submission.answers_to(cell) for cell in released.cells if is_solution(cell)}
+    # The work may be in an archive; or in any other file, if the notebooks hold none.
+    strays = [path for path in files if path not in paths and (path.suffix in _ARCHIVES or not any(answers.values()))]
+    unread += [f"{printable(path.relative_to(folder))} is not a notebook, and was not read." for path in strays[:3]]
     renamed = "" if own in paths else ", ".join(printable(path.relative_to(folder)) for path in paths[:3])
-    return Paper(digest, answers, submission.has_unclaimed_kernel(), unread, renamed)
+    return Paper(digest, answers, submission.has_unclaimed_kernel(), submission.has_unclaimed_text(), unread, renamed)
 
 
 def printable(name: object) -> str:

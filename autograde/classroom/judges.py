@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from itertools import cycle, islice
 from queue import LifoQueue
@@ -101,8 +102,9 @@ class Judges:
 
     def ask(self, exercise: Exercise, source: str) -> None:
         """The same text is judged once, so it cannot get two marks in one batch."""
-        if (exercise.id, source) not in self._asked:
-            self._asked[exercise.id, source] = self._executor.submit(_judge, exercise, source, self._rules)
+        for text in (exercise.model_answer, source):
+            if (exercise.id, text) not in self._asked:
+                self._asked[exercise.id, text] = self._executor.submit(_judge, exercise, text, self._rules)
 
     def outcome(self, exercise: Exercise, source: str) -> Outcome:
         self.ask(exercise, source)
@@ -110,6 +112,14 @@ class Judges:
             return self._asked[exercise.id, source].result()
         except Exception as error:  # a fault of the grader holds one answer, and the batch goes on
             return Outcome.of_fault(error)
+
+    def fair_outcome(self, exercise: Exercise, source: str) -> Outcome:
+        """A failure is held if the model answer fails too, as under too tight a limit or a wrong reference."""
+        outcome = self.outcome(exercise, source)
+        if not (outcome.is_faulty and self.outcome(exercise, exercise.model_answer).is_faulty):
+            return outcome
+        reason = f"The model answer of {exercise.id} fails too. Check it with `autograde check --class`."
+        return replace(outcome, pending={"all": outcome.max_score - outcome.score}, reason=reason, retry="later")
 
     def cancel(self) -> None:
         for future in self._asked.values():

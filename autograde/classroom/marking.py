@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import math
 from dataclasses import replace
 from html import escape
 
@@ -72,23 +73,29 @@ class Marking:
         return [text for readings in latest for text in readings[::-1]] or [body(cell.source)]
 
     def _judged(self, cell: NotebookNode) -> Mark:
-        mark, declared = self._unjudged(cell), self._settings.catalog
+        mark = self._unjudged(cell)
         if mark.role not in MAGICS:
             return mark
-        outcomes = {
-            text: self._judges.outcome(declared.exercises[mark.question], text)
-            if mark.role == "exercise"
-            else Outcome.of_verdict(catalog.find(declared.predictions, mark.question).judge(text))
-            for text in self._candidates(cell)
-        }
+        outcomes = {text: self._outcome(mark, text) for text in self._candidates(cell)}
         source, outcome = max(
             outcomes.items(), key=lambda pair: (pair[1].score + pair[1].pending_points, pair[1].score)
         )
         notes = [f"Of {mark.answers} different answers, the best was marked."] * (mark.answers > 1)
+        is_hedged = mark.role == "prediction" and len({each.score for each in outcomes.values()}) > 1
+        if is_hedged and mark.question not in catalog.PREDICTIONS:  # students get no verdict on these, and could guess
+            reason = "One of several different answers is right."
+            return replace(mark, outcome=replace(outcome, score=0, pending={"all": outcome.max_score}, reason=reason))
         earlier = self._same_as_earlier(cell)
         if earlier and earlier.outcome and _lacks_only_the_speed_of(outcome, earlier.outcome):
             return replace(earlier, notes=[*notes, STANDS])
         return replace(mark, source=source, outcome=outcome, notes=notes)
+
+    def _outcome(self, mark: Mark, text: str) -> Outcome:
+        declared = self._settings.catalog
+        if mark.role == "prediction":
+            return Outcome.of_verdict(catalog.find(declared.predictions, mark.question).judge(text))
+        judge = self._judges.fair_outcome if mark.answers else self._judges.outcome
+        return judge(declared.exercises[mark.question], text)
 
     def _with_doubts(self, mark: Mark) -> Mark:
         """Holds a mark that could not be measured, or that work which was not read might raise."""
@@ -104,13 +111,16 @@ class Marking:
                 doubts.append(f"Only the last {MOST_ANSWERS} answers were tried.")
             if mark.role == "exercise" and not mark.answers and self._paper.has_unclaimed_kernel:
                 doubts.append("The submitted notebook has a kernel that is not labelled with any exercise.")
+            if outcome is None and self._paper.has_unclaimed_text:
+                doubts.append("The submitted notebook has new text elsewhere, which may be the answer.")
             holds += [f"Pending: {' '.join(doubts)}"] * bool(doubts)
         return replace(mark, holds=holds)
 
 
 def _lacks_only_the_speed_of(now: Outcome, earlier: Outcome) -> bool:
-    agrees = now.score <= earlier.score <= round(now.score + now.pending_points + 0.01, 2)
-    return list(now.pending) == ["speed"] and earlier.speed is not None and agrees
+    if list(now.pending) != ["speed"] or earlier.speed is None:
+        return False
+    return math.isclose(earlier.score - earlier.speed["points"], now.score, abs_tol=0.011)
 
 
 def _show(cell: NotebookNode, mark: Mark) -> None:

@@ -20,6 +20,7 @@ class Outcome:
     retry: Literal["", "later", "on a GPU"] = ""  # when another attempt could judge them
     findings: list[list[str]] = field(default_factory=list)  # each a kind, a message and advice
     speed: dict[str, Any] | None = None
+    is_faulty: bool = False
 
     @property
     def pending_points(self) -> float:
@@ -31,9 +32,21 @@ class Outcome:
         lacks_gpu = report.device.backend == "sim" and bool({"speed", "ordinary"} & set(pending))
         retry: Any = "later" if pending and report.may_settle else "on a GPU" * lacks_gpu
         findings = [[finding.kind, finding.message, finding.advice] for finding in report.findings]
-        speed = report.as_json()["speed"] | {"device": report.device.name} if report.speed else None
+        speed = report.as_json()["speed"]
+        if speed:
+            speed |= {"device": report.device.name, "points": report.parts["speed"].score}
         shown = report._repr_html_(), repr(report)
-        return cls(report.score, report.max_score, *shown, pending, report.pending_reason, retry, findings, speed)
+        return cls(
+            report.score,
+            report.max_score,
+            *shown,
+            pending,
+            report.pending_reason,
+            retry,
+            findings,
+            speed,
+            report.correct is False,
+        )
 
     @classmethod
     def of_verdict(cls, verdict: prediction.Verdict) -> "Outcome":

@@ -10,8 +10,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from autograde import build, class_file
-from autograde.cells import Unreadable, read_cells
+from autograde import build, class_file, editions
 from autograde.classroom import PLUG_INS
 from autograde.rules import DEFAULT_RULES
 from tensorcraft import display
@@ -26,7 +25,7 @@ c.CourseDirectory.root = str(Path(__file__).parent)
 """
 _EXCHANGE = """\
 c.CourseDirectory.course_id = {course_id!r}
-c.Exchange.root = {exchange!r}
+c.Exchange.root = {exchange}
 """
 _VALIDATION = "c.Execute.timeout = 600  # a check may queue for the GPU\n"
 _PRIVATE_FOLDERS = ("source", "release", "submitted", "autograded", "feedback", "own")
@@ -55,11 +54,18 @@ def create_class(folder: Path, exchange: Path, course_id: str) -> list[str]:
         "seed": secrets.token_hex(16),
     }
     write_whole(folder / class_file.NAME, f"{display.render('class.toml', 'autograde', **settings)}\n".encode())
-    shared = _EXCHANGE.format(course_id=course_id, exchange=str(exchange.resolve()))
-    (folder / "nbgrader_config.py").write_text(_CONFIG + shared, encoding="utf-8")
-    (folder / "student_config.py").write_text(f"c = get_config()\n{shared}{_VALIDATION}", encoding="utf-8")
+    _write_configs(folder.resolve(), exchange.resolve(), course_id)
     sync(class_file.read(folder))
     return chapters
+
+
+def _write_configs(folder: Path, exchange: Path, course_id: str) -> None:
+    fixed = movable = repr(str(exchange))
+    if exchange.is_relative_to(folder):
+        movable = f"str(Path(__file__).parent / {str(exchange.relative_to(folder))!r})"
+    own, students = (_EXCHANGE.format(course_id=course_id, exchange=root) for root in (movable, fixed))
+    (folder / "nbgrader_config.py").write_text(_CONFIG + own, encoding="utf-8")
+    (folder / "student_config.py").write_text(f"c = get_config()\n{students}{_VALIDATION}", encoding="utf-8")
 
 
 def sync(settings: class_file.ClassFile) -> list[str]:
@@ -74,15 +80,19 @@ def _synced(settings: class_file.ClassFile) -> Iterator[str]:
     built: dict[str, str] = json.loads(ledger.read_bytes()) if ledger.exists() else {}
     for chapter in sorted({*notebooks, *built}):
         path, wanted = source / chapter / f"{chapter}.ipynb", notebooks.get(chapter)
-        if not path.exists() and wanted is None:
+        present = nbformat.read(path, as_version=4) if path.exists() else None
+        is_graded = any(settings.folder.glob(f"autograded/*/{chapter}"))
+        if present is None and wanted is None:
             del built[chapter]
-        elif path.exists() and wanted and built.get(chapter) == _digest([cell.source for cell in wanted.cells]):
+        elif present and wanted and built.get(chapter) == _digest(wanted):
             continue
-        elif path.exists() and _digest_of_file(path) != built.get(chapter):
+        elif present and _digest(present) != built.get(chapter):
             yield f"{chapter}: left as it is, since you have edited {path}. Move that file away to let it change."
+        elif present and wanted and is_graded and _questions(present) != _questions(wanted):
+            yield f"{chapter}: left as it is, since it has been graded, and cannot gain or lose questions."
         elif wanted:
             yield _write(path, wanted, is_generated=(settings.folder / "release" / chapter).exists())
-            built[chapter] = _digest([cell.source for cell in wanted.cells])
+            built[chapter] = _digest(wanted)
         elif (settings.folder / "release" / chapter).exists() or len(list(path.parent.iterdir())) > 1:
             yield f"{chapter}: left as it is, since it has been generated or holds other files."
         else:
@@ -100,12 +110,11 @@ def _write(path: Path, notebook: NotebookNode, is_generated: bool) -> str:
     return f"{path.stem}: {done}." + f" To use it, run: nbgrader generate_assignment {path.stem} --force" * is_generated
 
 
-def _digest(sources: list[str]) -> str:
-    return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
+def _questions(notebook: NotebookNode) -> set[str]:
+    return {editions.grade_id_of(cell) for cell in notebook.cells if "nbgrader" in cell.metadata}
 
 
-def _digest_of_file(path: Path) -> str:
-    try:
-        return _digest([cell.source for cell in read_cells(path)])
-    except Unreadable:
-        return ""
+def _digest(notebook: NotebookNode) -> str:
+    """Of the text and the points, but not of outputs."""
+    cells = [(cell.source, cell.metadata.get("nbgrader")) for cell in notebook.cells]
+    return hashlib.sha256(json.dumps(cells, sort_keys=True).encode()).hexdigest()

@@ -120,7 +120,7 @@ def _summary(course: Any, gradebook: Gradebook, assignment: str, settings: Class
     for place in places.submitted(course, gradebook, assignment):
         record = records.load(place)
         summary.students.add(place.student)
-        if reason := records.why_outdated(place, record, settings):
+        if reason := records.why_outdated(place, record, settings, gradebook):
             summary.note(f"Left out of this report. {reason}", place.student)
             continue
         for flag in record.flags:
