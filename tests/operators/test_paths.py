@@ -46,7 +46,7 @@ def test_gemm_takes_each_gpus_tensor_cores(capability, expected):
 @pytest.mark.parametrize(
     ("capability", "dtype", "expected"),
     [(75, FP16, {"mma.sync"}), (75, BF16, set()), (89, BF16, {"mma.sync"}), (90, FP16, {"wgmma", "TMA"})],
-    ids=str,
+    ids=lambda value: "+".join(sorted(value)) if isinstance(value, set) else str(value),
 )
 def test_attention_takes_each_gpus_tensor_cores(capability, dtype, expected):
     q = np.zeros((1, 1, 256, 40), dtype)
