@@ -76,7 +76,8 @@ class TestBinder(InstalledSuite):
                 page.goto(links[0].as_uri())
                 expect(page.locator(".jp-Notebook h1")).to_contain_text("TensorCraft", timeout=60_000)
                 page.get_by_role("link", name="0. A first kernel").click()
-                expect(page).to_have_url(re.compile(f"/lab/tree/course/{NOTEBOOK}$"), timeout=60_000)
+                expect(page.get_by_role("tab", name=NOTEBOOK, selected=True)).to_be_visible(timeout=60_000)
+                expect(page.locator(".jp-Notebook:visible h1")).to_contain_text("A first kernel", timeout=60_000)
             finally:
                 server.terminate()
 
