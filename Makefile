@@ -4,6 +4,7 @@ HAS_DRIVER := $(shell command -v nvidia-smi)
 # Its name holds the extra, so that a driver installed later brings CuPy.
 INSTALLED := .venv/installed$(if $(HAS_DRIVER),-gpu)
 DEV := $(INSTALLED)-dev
+COMMA := ,
 WORKERS := 2
 SITE := build/site
 
@@ -78,7 +79,7 @@ record: $(INSTALLED)
 $(INSTALLED): pyproject.toml labextension/prebuilt/package.json
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TensorCraft needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".$(if $(HAS_DRIVER),[gpu])"
+	$(BIN)/pip install --editable ".[programs$(if $(HAS_DRIVER),$(COMMA)gpu)]"
 	touch $@
 
 $(DEV) $(INSTALLED)-docs: $(INSTALLED)-%: $(INSTALLED)

@@ -7,6 +7,7 @@ from typing import Literal
 Kind = Literal[
     "compile", "refused", "launch", "wrong_value", "unwritten", "input_modified", "out_of_bounds",
     "misaligned", "uninitialized", "race", "barrier", "timeout", "technique", "slow", "unsupported",
+    "invalid_pointer", "use_after_free",
 ]  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from tensorcraft.common.hardware import WARP
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime.compiling.compiler import CompiledKernel
 from tensorcraft.sim.lanes import Dim3, Geometry
-from tensorcraft.sim.state import MULTIPROCESSORS
+from tensorcraft.sim.special_registers import MULTIPROCESSORS
 
 OLDEST_CAPABILITY = 70  # compute capabilities are written without the dot: this is 7.0
 _NO_END = 1000  # above the capability of any GPU

@@ -67,10 +67,8 @@ def resolve_for(
         first = int(remaining.argmax())
         region = state.memory.region_at(int(addresses[first]))
         if region is None:
-            message = f"{_who(state, lanes, first)} {verb} address {int(addresses[first]):#x}, which is in no array."
-            advice = "The pointer is null, or the index overflowed or is far out of range."
-            state.report(Finding("out_of_bounds", line, message, advice))
-            in_some_region = np.any([other.claims(addresses) for other in state.memory.regions], axis=0)
+            state.report(_in_no_array(state, f"{_who(state, lanes, first)} {verb}", int(addresses[first]), line))
+            in_some_region = state.memory.claims(addresses)
             log_fault("out_of_bounds", None, remaining & ~in_some_region)
             remaining &= in_some_region
             continue
@@ -206,6 +204,7 @@ def _report_uninitialized_results(state: State, access: Access, origins: Array) 
 
 
 def check_read(state: State, access: Access, strength: Strength) -> None:
+    access.region.uses.add("reads")
     if _is_checked_for_races(state, access.region):
         if state.watcher and access.region.space == "global":
             state.watcher.before_read(access, state.blocks)
@@ -223,6 +222,7 @@ def check_write(
     overwritten: Array | None = None,
     is_reduction: bool = False,
 ) -> None:
+    access.region.uses.add("writes")
     if _is_checked_for_races(state, access.region):
         _charge(state, access, "writes")
         _report_asynchronous_conflict(state, access, "writes")
@@ -254,7 +254,18 @@ def _who(state: State, lanes: Lanes, which: int) -> str:
     return state.name_lane(lanes.ids[which]).capitalize()
 
 
+def _in_no_array(state: State, action: str, address: int, line: int) -> Finding:
+    if state.memory.heap.is_host_address(address):
+        advice = "A kernel cannot use memory from `malloc`, `new` or the host's stack. Copy it to `cudaMalloc` memory."
+        return Finding("invalid_pointer", line, f"{action} the host's memory.", advice)
+    advice = "The pointer is null, or the index overflowed or is far out of range."
+    return Finding("out_of_bounds", line, f"{action} address {address:#x}, which is in no array.", advice)
+
+
 def _out_of_bounds(action: str, region: Region, offset: int, item_size: int, width: int, line: int) -> Finding:
+    if region.allocation and region.allocation.is_freed:
+        message = f"{action} {region.name_element(offset, item_size)}, but {region.name} has been freed."
+        return Finding("use_after_free", line, message, "Free memory only after its last use.")
     first_outside = max(offset, region.size) if offset >= 0 else offset
     message = (
         f"{action} {region.name_element(first_outside, item_size)}, "

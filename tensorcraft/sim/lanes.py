@@ -26,6 +26,7 @@ class Geometry:
     block: Dim3
     shared: int = 0
     cluster: Dim3 = (1, 1, 1)
+    is_cooperative: bool = False  # all the blocks run at once, so they may wait for one another
 
     @property
     def blocks(self) -> int:

@@ -12,8 +12,11 @@ import numpy as np
 from tensorcraft.common.arrays import Array
 from tensorcraft.display.status import working
 from tensorcraft.findings import Finding
+from tensorcraft.sim.batches import batches
 from tensorcraft.sim.counters import Counts, LoggedAccess
+from tensorcraft.sim.heap import Allocation
 from tensorcraft.sim.lanes import Geometry
+from tensorcraft.sim.loaded_module import LoadedModule
 from tensorcraft.sim.loops import RunningLoop
 from tensorcraft.sim.memory import AddressSpace, Buffer, Watcher
 from tensorcraft.sim.program import Program, load_program, unsupported
@@ -32,11 +35,6 @@ _SUSPICIOUS_ROUNDS = 1000  # after the first batch, a shorter loop is not blamed
 _COST_OF_A_LOCAL_BYTE = 1  # each thread's local arrays are made anew, whether it uses them or not
 _LARGE_LOCAL_BYTES = 4096  # more than this for each thread are a large part of a launch's cost
 _POINTER_BYTES = 8
-
-# Limits on the size of one batch.
-_BATCH_LANES = 1 << 14
-_BATCH_BYTES = 1 << 28
-_BYTES_PER_REGISTER = 8  # at most
 
 
 @contextmanager
@@ -61,6 +59,12 @@ class Outcome:
     cost: float = 0  # as a fraction of the default budget
     _state: State | None = None
 
+    @property
+    def allocations(self) -> dict[Allocation, set[str]]:
+        """Those of the heap that the launch reached, each with what it did there: "reads", "writes", or both."""
+        regions = self._state.memory.regions if self._state else []
+        return {region.allocation: region.uses for region in regions if region.allocation}
+
     def last_writer(self, array: str, index: int) -> tuple[str, int] | None:
         """The thread and the line that stored an element of a pointer argument."""
         for region in self._state.memory.regions if self._state else []:
@@ -81,22 +85,26 @@ def simulate(
     count: bool = False,
     blocks: Sequence[int] | None = None,
     lasting: dict[str, Array] | None = None,
+    module: LoadedModule | None = None,
     watcher: Watcher | None = None,
     recording: Recording | None = None,
     return_lines: frozenset[int] = frozenset(),
 ) -> Outcome:
     """Run a kernel, or only some `blocks` of its grid. Buffers are changed in place.
 
+    A kernel of a whole program has a `module`, and can reach all that is in its heap.
     A run with a `recording` does not compute the kernel's results, and does not look for races.
     """
     try:
         program = load_program(ptx, kernel, return_lines, sliced=recording is not None)
-        memory = AddressSpace(program.variables, geometry, {} if lasting is None else lasting)
+        memory = AddressSpace(program.variables, geometry, {} if lasting is None else lasting, module)
     except Unsupported as error:
         return Outcome([unsupported(error, None)])
-    if any(extent % size for extent, size in zip(geometry.grid, program.cluster, strict=True)):
+    if program.cluster != (1, 1, 1):
+        geometry = replace(geometry, cluster=program.cluster)
+    if any(extent % size for extent, size in zip(geometry.grid, geometry.cluster, strict=True)):
         return Outcome(
-            [Finding("launch", None, f"The grid must be made of whole clusters of {program.cluster} blocks.")]
+            [Finding("launch", None, f"The grid must be made of whole clusters of {geometry.cluster} blocks.")]
         )
     for parameter, argument in zip(program.parameters, arguments, strict=True):
         if isinstance(argument, Buffer):
@@ -104,7 +112,8 @@ def simulate(
         elif isinstance(argument, TiledBuffer):
             argument = argument.descriptor(memory.add_buffer(argument.buffer))
         memory.add_variable(parameter, argument)
-    state = State(replace(geometry, cluster=program.cluster), memory, program.cell_size, program.needs_clocks, count)
+    needs_clocks = program.needs_clocks or geometry.cluster != (1, 1, 1)
+    state = State(geometry, memory, program.cell_size, needs_clocks, count)
     state.watcher, state.recording = watcher, recording
     try:
         with np.errstate(all="ignore"), working(partial(_describe, state, _budget.get())):
@@ -112,6 +121,9 @@ def simulate(
         finished = True
     except Halt:
         finished = False
+    if recording is None:
+        for finding in state.origins.write_back():
+            state.report(finding)
     outcome = Outcome(list(state.findings.values()), finished, "".join(state.printed), _state=state)
     outcome.cost = state.spent / DEFAULT_BUDGET
     if state.counters:
@@ -127,7 +139,7 @@ def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
     budget = _budget.get()
     blocks_done = typical_cost = 0
     local_bytes = sum(region.size for region in state.memory.regions if region.space == "local")
-    for batch in _batches(program, state, blocks):
+    for batch in batches(program, state, blocks):
         predicted_too_large = typical_cost * len(blocks) > _MARGIN * budget * blocks_done > 0
         state.spent += _COST_OF_A_LOCAL_BYTE * local_bytes * state.geometry.width * len(batch)
         if predicted_too_large or state.spent > budget:
@@ -148,31 +160,6 @@ def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
             state.counters.finish_batch()
         blocks_done += len(batch)
         typical_cost += scheduler.typical_cost
-
-
-def _batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[Array]:
-    """The blocks that run together. If threads signal each other within a cluster, a batch is exactly one cluster."""
-    if not program.runs_by_cluster:
-        size = _batch_size(program, state)
-        if program.has_lock and len(blocks) > size:
-            size = 1  # the blocks take turns anyway, and each turn costs as much as the whole batch
-        yield from (np.array(blocks[start : start + size]) for start in range(0, len(blocks), size))
-        return
-    started: set[int] = set()
-    for block in blocks:
-        if block not in started:
-            cluster = state.geometry.cluster_around(block)
-            started.update(cluster.tolist())
-            yield cluster
-
-
-def _batch_size(program: Program, state: State) -> int:
-    width = state.geometry.width
-    # The bytes that one block needs for each byte of an array, including the sanitizer's shadow memory.
-    copies = {"shared": 16, "local": 2 * width}
-    block_bytes = _BYTES_PER_REGISTER * len(program.registers) * width
-    block_bytes += sum(region.size * copies.get(region.space, 0) for region in state.memory.regions)
-    return max(1, min(_BATCH_LANES // width, _BATCH_BYTES // (block_bytes + 1)))
 
 
 def _too_large(geometry: Geometry, local_bytes: int = 0) -> Finding:

@@ -12,7 +12,8 @@ from tensorcraft.findings import Finding
 from tensorcraft.sim.flow import BasicBlock, reads, writes
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.link import Instruction, Word
-from tensorcraft.sim.state import CLOCKS, State
+from tensorcraft.sim.special_registers import CLOCKS
+from tensorcraft.sim.state import State
 
 _FIRST_CHECKED_ROUND = 64  # the earlier rounds may show other faults, such as an index that runs out of bounds
 # The result of each of these depends only on the thread's own registers.

@@ -4,23 +4,24 @@ Every array lies alone in the middle of a wide window, so an out-of-bounds addre
 came from. Shared, local and global addresses never overlap, and generic pointers need no conversion.
 """
 
-import re
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import Protocol
 
 import numpy as np
 
 from tensorcraft.common.arrays import UNSIGNED, Array, DType
 from tensorcraft.common.division import round_up
+from tensorcraft.sim.heap import Allocation, Heap
 from tensorcraft.sim.lanes import Geometry, Lanes
-from tensorcraft.sim.ptx import Variable
+from tensorcraft.sim.loaded_module import LoadedModule
+from tensorcraft.sim.ptx import Variable, source_name
 from tensorcraft.sim.values import Unsupported
 
 _SHARED_WINDOW = 1 << 24  # shared addresses must fit in 32 bits
 SHARED_ADDRESS_LIMIT = 1 << 32
 _MAX_SHARED_ARRAYS = 126  # each takes one window, and its addresses must stay positive as signed 32-bit integers
 _WIDE_WINDOW = 1 << 40  # for the arrays of every other state space
+_FIRST_WIDE_WINDOW = 1 << 48  # the heap and the host's own memory lie below it
 _WIDEST_ACCESS = 32  # bytes
 _RESERVED_SHARED = 1024  # the system keeps the start of shared memory for itself
 # The low 19 bits of a shared address are its offset in real shared memory. In an address that `mapa` has made for
@@ -60,6 +61,8 @@ class Region:
     # If buffers overlap, the race detector sees each as a part of one region that covers them all.
     whole: "Region | None" = None
     storage_offset: int = 0  # in `whole`
+    allocation: Allocation | None = None  # if it lies in the heap
+    uses: set[str] = field(default_factory=set)  # "reads", "writes" or both; an atomic does both
     _views: dict[tuple[int, int], Array] = field(default_factory=dict)
 
     @property
@@ -73,6 +76,8 @@ class Region:
 
     def claims(self, addresses: Array) -> Array:
         """Which addresses lie in this region's window, in bounds or not."""
+        if self.allocation:
+            return (addresses >= self.allocation.window.start) & (addresses < self.allocation.window.stop)
         window = _SHARED_WINDOW if self.space == "shared" else _WIDE_WINDOW
         return addresses // window == self.base // window
 
@@ -162,12 +167,20 @@ class Watcher(Protocol):
 
 
 class AddressSpace:
-    def __init__(self, variables: list[Variable], geometry: Geometry, lasting: dict[str, Array]) -> None:
-        """`lasting` keeps the `__device__` variables from one launch of a module to the next."""
+    def __init__(
+        self,
+        variables: list[Variable],
+        geometry: Geometry,
+        lasting: dict[str, Array],
+        module: LoadedModule | None = None,
+    ) -> None:
+        """`lasting` keeps the `__device__` variables from one launch to the next, unless a loaded `module` has them."""
         self._lasting = lasting
+        self.heap = module.heap if module else Heap()
         self._by_window: dict[int, Region] = {}
-        self.addresses: dict[str, int] = {}
+        self.addresses = {name: allocation.base for name, allocation in module.variables.items()} if module else {}
         self.parameters: dict[str, Region] = {}
+        variables = [variable for variable in variables if variable.name not in self.addresses]
         self._lay_out_shared([variable for variable in variables if variable.space == "shared"], geometry)
         for variable in variables:
             if variable.space not in ("shared", "param"):
@@ -181,8 +194,29 @@ class AddressSpace:
         return list(self._by_window.values())
 
     def region_at(self, address: int) -> Region | None:
+        if SHARED_ADDRESS_LIMIT <= address < _FIRST_WIDE_WINDOW:
+            allocation = self.heap.find(address)
+            if allocation is None:
+                return None
+            return self._by_window.get(allocation.base) or self._add_allocation(allocation)
         window = _SHARED_WINDOW if address < SHARED_ADDRESS_LIMIT else _WIDE_WINDOW
         return self._by_window.get(address - address % window)
+
+    def claims(self, addresses: Array, space: str | None = None) -> Array:
+        """Which addresses lie in the window of any array, or of one in this state space."""
+        regions = [region for region in self.regions if space in (None, region.space) and not region.allocation]
+        return np.any([self.heap.claims(addresses, space), *(region.claims(addresses) for region in regions)], axis=0)
+
+    def _add_allocation(self, allocation: Allocation) -> Region:
+        """An allocation becomes a region when the kernel first reaches it. No access to a freed one is in bounds."""
+        size = 0 if allocation.is_freed else allocation.size
+        region = Region(allocation.name, allocation.space, allocation.base, size, allocation.data[:size])
+        region.allocation = allocation
+        region.read_only = allocation.space == "const"
+        region.initialized = allocation.written is None
+        region.written = allocation.written
+        self._by_window[allocation.base] = region
+        return region
 
     def shared_address(self, place: int) -> int:
         """The simulated address of an offset in real shared memory. A `wgmma` descriptor holds only that offset."""
@@ -225,7 +259,7 @@ class AddressSpace:
         data[: len(contents)] = np.frombuffer(contents, np.uint8)
         if variable.space == "global" and not variable.pointers:  # addresses differ from launch to launch
             data = self._lasting.setdefault(variable.name, data)
-        region = self._add(_source_name(variable), variable.space, data)
+        region = self._add(source_name(variable), variable.space, data)
         region.read_only = variable.space in ("const", "param")
         region.initialized = variable.space != "local"
         self.addresses[variable.name] = region.base
@@ -233,7 +267,7 @@ class AddressSpace:
             self.parameters[variable.name] = region
 
     def _add(self, name: str, space: str, data: Array) -> Region:
-        window = (len(self._by_window) + 1) * _WIDE_WINDOW
+        window = _FIRST_WIDE_WINDOW + len(self._by_window) * _WIDE_WINDOW
         self._by_window[window] = Region(name, space, window + _WIDE_WINDOW // 2, data.size, data)
         return self._by_window[window]
 
@@ -252,21 +286,7 @@ class AddressSpace:
             end = start + size
             window = number * _SHARED_WINDOW
             base = window + _SHARED_WINDOW // 2 + start
-            name = _source_name(aliases[0])
+            name = source_name(aliases[0])
             self._by_window[window] = Region(name, "shared", base, size, np.empty(0))
             self._by_window[window].initialized = aliases[0] == RESERVED_VARIABLE
             self.addresses.update({variable.name: base for variable in aliases})
-
-
-def _source_name(variable: Variable) -> str:
-    """A variable's name in the C++ source. For example, `_ZZ4gemmE4tile` is `tile`, in the function `gemm`."""
-    if variable.space == "local":
-        return "local array"
-    if variable.name.startswith("_Z"):
-        mangled = re.sub(r"(E|_\d)$", "", variable.name)
-        # The name is last, after its length. `E` ends a function's name, whose own digits could pass for that length.
-        for length, candidate in product((r"E(\d+)", r"(?=(\d+))"), (variable.name, mangled)):
-            for number in re.finditer(length, candidate):
-                if len(candidate) - number.end(1) == int(number[1]) > 0:
-                    return candidate[number.end(1) :]
-    return variable.name

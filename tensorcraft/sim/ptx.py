@@ -5,6 +5,8 @@ import re
 from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import product
 
 from tensorcraft.common.division import round_up
 from tensorcraft.sim.values import TYPES, Unsupported, integer, literal_bytes
@@ -60,6 +62,20 @@ class Variable:
             address = ((addresses[pointer.target] + pointer.offset) % 2**64) >> pointer.shift
             data[pointer.place : pointer.place + pointer.size] = address.to_bytes(8, "little")[: pointer.size]
         return bytes(data)
+
+
+def source_name(variable: Variable) -> str:
+    """A variable's name in the C++ source. For example, `_ZZ4gemmE4tile` is `tile`, in the function `gemm`."""
+    if variable.space == "local":
+        return "local array"
+    if variable.name.startswith("_Z"):
+        mangled = re.sub(r"(E|_\d)$", "", variable.name)
+        # The name is last, after its length. `E` ends a function's name, whose own digits could pass for that length.
+        for length, candidate in product((r"E(\d+)", r"(?=(\d+))"), (variable.name, mangled)):
+            for number in re.finditer(length, candidate):
+                if len(candidate) - number.end(1) == int(number[1]) > 0:
+                    return candidate[number.end(1) :]
+    return variable.name
 
 
 @dataclass(frozen=True)
@@ -119,6 +135,7 @@ _CARRY = "%carry"
 _SPACES = ("param", "shared", "local", "const", "global")
 
 
+@lru_cache(maxsize=8)  # a module has many kernels
 def parse(text: str) -> Module:
     text = _COMMENT.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text).rstrip()
     locations = _Locations(text)

@@ -4,25 +4,22 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from tensorcraft.common.arrays import Array
-from tensorcraft.common.hardware import WARP
 from tensorcraft.findings import Finding
 from tensorcraft.sim.counters import Counters
-from tensorcraft.sim.lanes import Geometry, Lanes, coordinates
+from tensorcraft.sim.lanes import Geometry, Lanes
 from tensorcraft.sim.link import Address, Negated, Operand, Register, Word
 from tensorcraft.sim.memory import Access, AddressSpace, Region, Watcher
 from tensorcraft.sim.pending import Pending
 from tensorcraft.sim.ptx import Variable, callers_of
 from tensorcraft.sim.races import RaceDetector
 from tensorcraft.sim.recording import Recording
+from tensorcraft.sim.special_registers import CLOCKS, SPECIAL_NAMES, special_registers
 from tensorcraft.sim.undefined import Origins
 from tensorcraft.sim.values import TYPES, Unsupported, literal, resize, uniform
-
-MULTIPROCESSORS = 132
 
 
 class Halt(Exception):
@@ -73,7 +70,7 @@ class State:
         self.blocks = blocks
         self.live = self.lanes = Lanes(np.tile(np.arange(width) < self.geometry.threads, (len(blocks), 1)))
         self.values = list(registers)
-        self.special = _special_registers(self.geometry, blocks)
+        self.special = special_registers(self.geometry, blocks)
         for region in self.memory.regions:
             if region.space in ("shared", "local"):
                 region.renew(len(blocks) * (width if region.space == "local" else 1))
@@ -157,7 +154,7 @@ class Operands:
                 return (lambda state: read(state) + shift) if offset else read
             case Variable(name):
                 return lambda state: uniform(state.memory.addresses[name], dtype)
-            case Word(text) if text in _SPECIAL_NAMES:
+            case Word(text) if text in SPECIAL_NAMES:
                 return lambda state: resize(state.special[text], dtype)
             case Word(text) if text in CLOCKS:
                 return lambda state: uniform(state.spent, dtype)
@@ -184,38 +181,3 @@ class Operands:
                 state.origins.assign(slot, origins, only)
 
         return write
-
-
-def _special_registers(geometry: Geometry, blocks: Array) -> dict[str, Array]:
-    thread = np.arange(geometry.width)[None, :]
-    lane = thread % WARP
-    values: dict[str, Any] = {
-        "%laneid": lane,
-        "%warpid": thread // WARP,
-        "%smid": blocks[:, None] % MULTIPROCESSORS,
-        "%nsmid": MULTIPROCESSORS,
-        "%dynamic_smem_size": geometry.shared,
-        "WARP_SZ": WARP,
-        "%lanemask_eq": 1 << lane,
-        "%lanemask_lt": (1 << lane) - 1,
-        "%lanemask_le": (2 << lane) - 1,
-        "%lanemask_gt": -(2 << lane),
-        "%lanemask_ge": -(1 << lane),
-    }
-    for name, index, extents in (("tid", thread, geometry.block), ("ctaid", blocks[:, None], geometry.grid)):
-        for axis, coordinate, extent in zip("xyz", coordinates(index, extents), extents, strict=True):
-            values[f"%{name}.{axis}"] = coordinate if extent > 1 else 0
-            values[f"%n{name}.{axis}"] = extent
-    rank: Any = 0
-    stride = 1
-    for axis, extent, blocks_along in zip("xyz", geometry.cluster, geometry.grid, strict=True):
-        values[f"%clusterid.{axis}"], values[f"%cluster_ctaid.{axis}"] = divmod(values[f"%ctaid.{axis}"], extent)
-        values[f"%nclusterid.{axis}"], values[f"%cluster_nctaid.{axis}"] = blocks_along // extent, extent
-        rank, stride = rank + stride * values[f"%cluster_ctaid.{axis}"], stride * extent
-    values |= {"%cluster_ctarank": rank, "%cluster_nctarank": stride}
-    return {name: np.array(value, ndmin=2).astype(np.uint32) for name, value in values.items()}
-
-
-_SPECIAL_NAMES = frozenset(_special_registers(Geometry((1, 1, 1), (1, 1, 1)), np.zeros(1, int)))
-# These count simulated work. They only advance; they say nothing about a GPU's time.
-CLOCKS = ("%clock", "%clock64", "%globaltimer")

@@ -14,7 +14,8 @@ Where origins meet in one result, the largest wins.
 
 import numpy as np
 
-from tensorcraft.common.arrays import Array
+from tensorcraft.common.arrays import UNSIGNED, Array
+from tensorcraft.common.division import cdiv
 from tensorcraft.findings import Finding
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.memory import Access, Region
@@ -24,6 +25,7 @@ _FIRST_IN_FLIGHT = UNSET + 1
 _IN_FLIGHT_GROUPS = 16
 _FIRST_FINDING = _FIRST_IN_FLIGHT + _IN_FLIGHT_GROUPS
 _DEFINED_CELL = 0 ^ UNSET  # how shadow memory stores the origin 0
+_MOST_PADDING_BYTES = 15  # in a row, in a struct that is aligned to 16 bytes
 
 # By the source of the uninitialized value.
 _ADVICE = {
@@ -162,9 +164,29 @@ class Origins:
         if region.initialized:
             shadow[:] = _DEFINED_CELL
         elif region.written is not None:
-            written_bytes = np.flatnonzero(region.written.repeat(region.item_size))
-            shadow[written_bytes // self._cell_size] = _DEFINED_CELL
+            written_bytes = np.zeros(shadow.size * self._cell_size, bool)
+            written_bytes[: region.size] = region.written.reshape(-1).repeat(region.item_size or 1)
+            shadow[written_bytes.view(UNSIGNED[self._cell_size]) != 0] = _DEFINED_CELL
         return shadow
+
+    def write_back(self) -> list[Finding]:
+        """At the end of a launch, note in each allocation of the heap which of its bytes now have a value.
+
+        Return the findings for the uninitialized values that were stored there, and that cannot be a struct's padding.
+        """
+        findings = []
+        for region, shadow in self._shadows.items():
+            if region.allocation and not region.allocation.is_freed:
+                cells = shadow[: cdiv(region.size, self._cell_size)]
+                is_defined = cells == _DEFINED_CELL
+                mask = None if is_defined.all() else is_defined.repeat(self._cell_size)[: region.size]
+                region.allocation.written = mask
+                stored = np.flatnonzero((cells ^ UNSET) >= _FIRST_FINDING)
+                if is_defined.any():
+                    run = _MOST_PADDING_BYTES // self._cell_size
+                    stored = stored[run:][stored[run:] - stored[:-run] == run]
+                findings += self.findings(cells[stored] ^ UNSET)
+        return findings
 
 
 def _is_in_flight(origins: Array) -> Array:

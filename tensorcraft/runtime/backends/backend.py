@@ -8,6 +8,7 @@ from tensorcraft.runtime.backends.arguments import arrays_among, with_arrays
 from tensorcraft.runtime.compiling.compiler import CompiledKernel
 from tensorcraft.runtime.devices import Device
 from tensorcraft.sim.lanes import Geometry
+from tensorcraft.sim.loaded_module import LoadedModule
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Launch:
     kernel: CompiledKernel
     geometry: Geometry
     arguments: list[Any]
+    module: LoadedModule | None = None  # if the kernel belongs to a whole program
 
     @property
     def arrays(self) -> dict[int, Any]:

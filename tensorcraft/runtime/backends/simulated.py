@@ -85,6 +85,7 @@ def simulate_launch(
         count=count,
         blocks=blocks,
         lasting=module_variables(kernel.ptx),
+        module=launch.module,
         watcher=watcher,
         recording=recording,
         return_lines=kernel.return_lines,

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tensorcraft.runtime.compiling.integer_headers import without_own_integers
 from tensorcraft.sim.ptx import SOURCE_NAME
 
 _OLDEST_VERSION = (12, 9)
+_CUDA_12_WHEELS = {"cudart": "cuda_runtime", "nvcc": "cuda_nvcc", "cccl": "cuda_cccl"}  # by pathfinder's names
 
 
 class CompilerMissing(RuntimeError):
@@ -51,10 +53,19 @@ def version() -> str:
 
 @cache
 def header_folders() -> tuple[Path, ...]:
+    found = (_header_folder(name) for name in _CUDA_12_WHEELS)
+    return (INCLUDE, *dict.fromkeys(Path(folder) for folder in found if folder))
+
+
+def _header_folder(name: str) -> str | None:
+    """The headers must be NVRTC's own. Pathfinder would prefer those of CUDA 13, which nvcc and PyTorch bring."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    found = (find_nvidia_header_directory(name) for name in ("cudart", "nvcc", "cccl"))
-    return (INCLUDE, *dict.fromkeys(Path(folder) for folder in found if folder))
+    if version().startswith("12."):
+        wheel = _CUDA_12_WHEELS[name]
+        for installed in metadata.distributions(name=f"nvidia_{wheel}_cu12"):
+            return str(installed.locate_file(f"nvidia/{wheel}/include"))
+    return find_nvidia_header_directory(name)
 
 
 def run(source: str, architecture: str, names: Sequence[str] = (), headers: dict[str, str] | None = None) -> Output:

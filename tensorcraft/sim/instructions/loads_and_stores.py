@@ -116,6 +116,7 @@ def _atomic(instruction: Instruction, operands: Operands) -> Step:
         state.require_defined(slots, line)
         previous = np.zeros(state.lanes.mask.shape, UNSIGNED[size])
         for target in access.resolve(state, read_address(state), size, 1, line, "updates"):
+            target.region.uses.add("reads")
             current = target.region.rows(size, 1)[target.index]
             origins = state.origins.load(target)
             for finding in [] if origins is None else state.origins.findings(origins):
@@ -198,9 +199,7 @@ def _test_space(instruction: Instruction, operands: Operands) -> Step:
     space = instruction.modifiers[0].partition("::")[0]
 
     def test(state: State) -> None:
-        address = read(state)
-        claims = [region.claims(address) for region in state.memory.regions if region.space == space]
-        write(state, np.any([np.zeros(address.shape, bool), *claims], axis=0), None)
+        write(state, state.memory.claims(read(state), space), None)
 
     return test
 

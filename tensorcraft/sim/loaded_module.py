@@ -1,0 +1,20 @@
+"""A module of a whole program, whose `__device__` and `__constant__` variables have lasting addresses."""
+
+import numpy as np
+
+from tensorcraft.sim.heap import Heap
+from tensorcraft.sim.ptx import parse, source_name
+
+
+class LoadedModule:
+    def __init__(self, ptx: str, heap: Heap) -> None:
+        self.heap = heap
+        declared = [variable for variable in parse(ptx).variables.values() if variable.space in ("global", "const")]
+        self.variables = {
+            variable.name: heap.allocate(source_name(variable), variable.size or 0, variable.space, initialized=True)
+            for variable in declared
+        }
+        addresses = {name: allocation.base for name, allocation in self.variables.items()}
+        for variable in declared:
+            contents = np.frombuffer(variable.contents(addresses), np.uint8)
+            self.variables[variable.name].data[: contents.size] = contents
