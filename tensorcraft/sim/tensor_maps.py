@@ -1,5 +1,6 @@
 """Tensor maps: the simulator's own 128-byte descriptor, and the swizzles of shared memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +13,49 @@ CHUNK = 16  # bytes: the unit in which tiles are aligned, swizzled and clipped
 MAGIC = 0x7E5503A9  # marks a descriptor as the simulator's own
 _CHUNK_SHIFT = 4  # log2 of CHUNK
 _ROW_SHIFT = 7  # log2 of the 128 bytes in one row of shared memory
-# Axes are innermost first, as in PTX.
+MAX_AXES = 5
+# Axes are innermost first, as in PTX. Strides are in bytes, and the innermost axis has none.
 DESCRIPTOR = np.dtype(
-    {
-        "names": ["magic", "rank", "item_size", "swizzle", "address", "shape", "tile", "rounds_to_tf32", "windows"],
-        "formats": ["i4", "i4", "i4", "i4", "i8", "5i8", "5i4", "i4", "(3,2)i4"],
-        "itemsize": 128,
-    }
+    [
+        ("magic", "i4"),
+        ("rank", "u1"),
+        ("item_size", "u1"),
+        ("swizzle", "u1"),
+        ("rounds_to_tf32", "?"),
+        ("address", "i8"),
+        ("shape", "i8", MAX_AXES),
+        ("strides", "i8", MAX_AXES - 1),
+        ("tile", "i4", MAX_AXES),
+        ("windows", "i2", (3, 2)),
+        ("unused", "V8"),
+    ]
 )
+
+
+def encode_tiled(
+    address: int,
+    item_size: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    tile: Sequence[int],
+    swizzle: int = 0,
+    rounds_to_tf32: bool = False,
+    windows: Windows | None = None,
+) -> bytes:
+    """A tensor map, from arguments like those of `cuTensorMapEncodeTiled`. The caller checks the hardware's limits.
+
+    Axes are innermost first. `strides` are in bytes, for all axes but the innermost. `swizzle` is 0, 32, 64 or 128.
+    """
+    rank = len(shape)
+    if not 1 <= rank <= MAX_AXES or len(tile) != rank or len(strides) != rank - 1:
+        raise ValueError(f"a tensor map has 1 to {MAX_AXES} axes, with a stride for each but the innermost")
+    descriptor = np.zeros((), DESCRIPTOR)
+    descriptor["magic"], descriptor["rank"], descriptor["item_size"] = MAGIC, rank, item_size
+    descriptor["address"], descriptor["swizzle"], descriptor["rounds_to_tf32"] = address, swizzle, rounds_to_tf32
+    descriptor["shape"][:rank], descriptor["strides"][: rank - 1], descriptor["tile"][:rank] = shape, strides, tile
+    if windows:
+        descriptor["windows"] = np.fliplr(windows)
+    return descriptor.tobytes()
 
 
 @dataclass(frozen=True)
@@ -32,11 +68,10 @@ class TiledBuffer:
 
     def descriptor(self, address: int) -> bytes:
         array = self.buffer.array
-        shape, tile = ((*reversed(extents), 1, 1, 1, 1)[:5] for extents in (array.shape, self.tile))
-        record = np.zeros(1, DESCRIPTOR)
-        modes = (self.rounds_to_tf32, np.fliplr(self.windows) if self.windows else 0)
-        record[0] = (MAGIC, array.ndim, array.itemsize, self.swizzle, address, shape, tile, *modes)
-        return record.tobytes()
+        shape, tile = array.shape[::-1], self.tile[::-1]
+        strides = (array.itemsize * np.cumprod(shape[:-1], dtype=np.int64)).tolist()
+        modes = (self.swizzle, self.rounds_to_tf32, self.windows)
+        return encode_tiled(address, array.itemsize, shape, strides, tile, *modes)
 
 
 def tile_axes(descriptor: Array, start: list[int]) -> list[Array]:

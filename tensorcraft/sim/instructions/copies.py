@@ -202,9 +202,9 @@ def _tile_chunks(global_operand: Operand, tap: Operand | None, operands: Operand
             raise _misaligned(state, lane, line, "an im2col copy starts at one of its tensor map's windows")
         shape = tuple(reversed(descriptor["shape"][:rank]))
         inside = np.all([(axis >= 0) & (axis < extent) for axis, extent in zip(axes, shape, strict=True)], axis=0)
-        elements = np.ravel_multi_index(axes, shape, mode="clip")
+        strides = [*reversed(descriptor["strides"][: rank - 1]), item_size]
         in_shared = swizzled(shared + CHUNK * np.arange(len(inside)), int(descriptor["swizzle"]))
-        in_global = np.where(inside, descriptor["address"] + elements * item_size, _OUT_OF_BOUNDS)
+        in_global = np.where(inside, descriptor["address"] + np.dot(strides, axes), _OUT_OF_BOUNDS)
         return _Chunks(in_shared, in_global, bool(descriptor["rounds_to_tf32"]))
 
     return find_chunks
