@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorcraft.display.status import working
 from tensorcraft.findings import KernelError
+from tensorcraft.listing import Listing, ptx_listing, sass_listing
 from tensorcraft.perf.sampled_launches import being_sampled
 from tensorcraft.runtime.backends.arguments import arrays_among, checked_arguments, with_arrays
 from tensorcraft.runtime.backends.backend import Launch
@@ -57,6 +58,16 @@ class Kernel:
 
     def __getitem__(self, configuration: Any) -> None:
         raise TypeError(f"A kernel is launched without square brackets: {self.name}.launch(grid, block, ...)")
+
+    @property
+    def ptx(self) -> Listing:
+        """The kernel's PTX, beside its source lines. The simulator runs this code."""
+        return ptx_listing(self._compiled_for(choose().device), self.source)
+
+    @property
+    def sass(self) -> Listing:
+        """The kernel's machine code, beside its source lines: for the GPU in use, or else for an H100."""
+        return sass_listing(self._compiled_for(choose().device), self.source)
 
     def launch(self, grid: Extents, block: Extents, *arguments: Any, shared: int = 0) -> None:
         """Run the kernel, which changes the arrays in place. An error in the kernel raises `KernelError`.

@@ -1,20 +1,11 @@
-"""Read a kernel's machine code (SASS) with NVIDIA's disassembler, and split it into basic blocks."""
+"""Decode a kernel's machine code (SASS), and split it into basic blocks."""
 
 import re
-import subprocess
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from tensorcraft.runtime.compiling.nvrtc import CompilerMissing
+from tensorcraft.runtime.compiling.nvdisasm import Disassembled, disassemble
 
-_LISTING = re.compile(
-    r"""^(?P<label>\S+):$
-    | \#\#\ File\ "[^"]*",\ line\ (?P<ptx_line>\d+)
-    | /\*[0-9a-f]{4,}\*/\s+(?P<guard>@!?\w+\s+)?(?P<opcode>[\w.]+)(?P<operands>[^;]*);.*\n\s*/\*\ (?P<high_word>\w+)""",
-    re.M | re.X,
-)
 _TARGET = re.compile(r"`\((\S+?)\)")
 _JUMP_TABLE = re.compile(r'BRANCH_TARGETS ([^"]+)')
 _REGISTER = re.compile(r"\bR(\d+)\|?(\.reuse)?")
@@ -53,19 +44,16 @@ class SassBlock:
 @lru_cache(maxsize=32)
 def machine_code(cubin: bytes, symbol: str) -> list[SassBlock]:
     """The basic blocks of one kernel and of its subroutines, in the order of their addresses."""
-    section = _disassemble(cubin).partition(f"\n.text.{symbol}:\n")[2].partition("\n//-----")[0]
     blocks = [SassBlock()]
     labels: dict[str, int] = {}
-    ptx_line, previous_operands = 0, ""
-    for match in _LISTING.finditer(section):
-        if match["ptx_line"]:
-            ptx_line = int(match["ptx_line"])
-        elif match["label"]:
+    previous_operands = ""
+    for item in disassemble(cubin, symbol):
+        if isinstance(item, str):
             if blocks[-1].instructions:
                 blocks.append(SassBlock())
-            labels[match["label"]] = len(blocks) - 1
+            labels[item] = len(blocks) - 1
         else:
-            instruction = _decode(match, ptx_line, previous_operands)
+            instruction = _decode(item, previous_operands)
             previous_operands = instruction.operands
             blocks[-1].instructions.append(instruction)
             if instruction.name in ("BRA", "BRX", "CALL", "EXIT", "RET"):
@@ -84,32 +72,18 @@ def stack_frame_bytes(code: list[SassBlock]) -> int:
     return 0
 
 
-@lru_cache(maxsize=8)
-def _disassemble(cubin: bytes) -> str:
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    program = find_nvidia_binary_utility("nvdisasm")
-    if program is None:
-        raise CompilerMissing("NVIDIA's disassembler nvdisasm was not found. Installing TensorCraft again brings it.")
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.cubin")
-        path.write_bytes(cubin)
-        options = ["--print-code", "--print-line-info-ptx", "--print-instruction-encoding"]
-        return subprocess.run([program, *options, path], capture_output=True, text=True, check=True).stdout
-
-
-def _decode(match: re.Match[str], ptx_line: int, previous_operands: str) -> SassInstruction:
-    name, *modifiers = match["opcode"].split(".")
-    word = int(match["high_word"], 16)
+def _decode(text: Disassembled, previous_operands: str) -> SassInstruction:
+    name, *modifiers = text.opcode.split(".")
+    word = text.high_word
     scoreboard = (word >> _SCOREBOARD_SHIFT) & 0b111
     kept = {(place, register) for place, register, is_kept in _sources(previous_operands) if is_kept}
-    reads = {register for place, register, _ in _sources(match["operands"]) if (place, register) not in kept}
+    reads = {register for place, register, _ in _sources(text.operands) if (place, register) not in kept}
     return SassInstruction(
         name=name,
         modifiers=tuple(modifiers),
-        operands=match["operands"].strip(),
-        is_predicated=bool(match["guard"]),
-        ptx_line=ptx_line,
+        operands=text.operands,
+        is_predicated=bool(text.guard),
+        ptx_line=text.ptx_line,
         stall=max(1, (word >> _STALL_SHIFT) & 0b1111),
         result_scoreboard=scoreboard if scoreboard < SCOREBOARDS else None,
         waits_for=tuple(number for number in range(SCOREBOARDS) if (word >> (_WAIT_SHIFT + number)) & 1),
