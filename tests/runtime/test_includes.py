@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from sources import SPELLINGS
 from support import kinds
@@ -45,3 +47,25 @@ def test_every_allowed_header_compiles():
 
 def test_an_include_in_a_comment_or_a_dead_branch_is_harmless():
     assert tc.Kernel("// #include <iostream>\n#if 0\n#include <vector>\n#endif" + KERNEL, "k").name == "k"
+
+
+def test_no_header_within_reach_includes_a_file_that_a_macro_names():
+    """Whatever `#if` surrounds an `#include`, a source can define the macros that enable it."""
+    seen, waiting = set(), [(name, ()) for name in includes.ALLOWED]
+    while waiting:
+        name, beside = waiting.pop()
+        paths = [folder / name for folder in (*beside, *nvrtc.header_folders()) if (folder / name).is_file()]
+        path = None if name in includes.REPLACED_HEADERS else next(iter(paths), None)
+        if (path or name) not in seen:
+            seen.add(path or name)
+            text = path.read_text(errors="replace") if path else includes.REPLACED_HEADERS.get(name, "")
+            assert not re.findall(r"^\s*#\s*include\s+\w+", text, re.M), path
+            found = re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)', text, re.M)
+            waiting += [(included, (path.parent,) if path else ()) for included in found]
+    assert len(seen) > 700
+
+
+@pytest.mark.parametrize("name", ["cub/../../../secret.h", "cub/block/../../../secret.h", "cuda/std/../../../secret.h"])
+def test_a_path_cannot_leave_a_librarys_folder(name):
+    with pytest.raises(tc.KernelError, match="refused"):
+        tc.Kernel(f"#include <{name}>" + KERNEL, "k")

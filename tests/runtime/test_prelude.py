@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tensorcraft as tc
-from tensorcraft.runtime.compiling.includes import CUDA_HEADERS
+from tensorcraft.runtime.compiling.includes import CUDA_HEADERS, LIBCUDACXX_HEADERS
 
 # The integer types of glibc on a 64-bit machine, with the limits of some.
 SIGNED = {
@@ -35,7 +35,9 @@ def claims():
     yield "static_assert(same<decltype(INT64_C(1)), long> && same<decltype(UINT64_C(1)), unsigned long>);"
 
 
-@pytest.mark.parametrize("headers", [(), CUDA_HEADERS], ids=["alone", "with NVIDIA's headers"])
+@pytest.mark.parametrize(
+    "headers", [(), (*CUDA_HEADERS, *LIBCUDACXX_HEADERS, "cub/cub.cuh")], ids=["alone", "with NVIDIA's headers"]
+)
 def test_the_integer_types_are_those_of_linux(headers):
     lines = [f"#include <{name}>" for name in headers]
     kernel = """

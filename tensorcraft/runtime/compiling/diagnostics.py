@@ -11,7 +11,7 @@ from tensorcraft.sim.ptx import SOURCE_NAME
 MAX_REPORTED = 5
 _MAX_MESSAGE_CHARACTERS = 300
 _MAX_LOG_CHARACTERS = 500
-_EXAMPLE_HEADERS = CUDA_HEADERS[:7]
+_EXAMPLE_HEADERS = (*CUDA_HEADERS[:7], "cub/cub.cuh", "cuda/std/array")
 _NAME_MAP = "__nv_name_map"  # the file name that NVRTC gives to the expressions that we ask it to mangle
 _MESSAGE = re.compile(
     r"^(?:(?P<file>\S[^\n]*?)\((?P<line>\d+)\): |(?P<at_end>At end of source: ))?"

@@ -19,13 +19,57 @@ EMPTY_HEADERS = (
 CUDA_HEADERS = (
     *("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h", "mma.h", "cuda_pipeline.h", "math_constants.h"),
     *("cooperative_groups.h", "cooperative_groups/reduce.h", "cooperative_groups/scan.h"),
-    *("cooperative_groups/memcpy_async.h", "cuda/atomic", "cuda/barrier", "cuda/pipeline", "cuda/ptx"),
-    *("cuda/std/cstdint", "cuda/std/limits", "cuda/std/type_traits"),
+    "cooperative_groups/memcpy_async.h",
 )
+# These lists are fixed, and not read from the disk, so that CUDA 12 and CUDA 13 accept the same answers.
+_LIBCUDACXX = "annotated_ptr atomic barrier cmath discard_memory functional latch pipeline ptx semaphore type_traits"
+_LIBCUDACXX_STD = (
+    "array atomic barrier bit bitset cassert ccomplex cfloat chrono climits cmath complex concepts cstddef cstdint "
+    "cstdlib ctime expected functional initializer_list inplace_vector iterator latch limits mdspan memory numeric "
+    "optional ranges ratio semaphore source_location span tuple type_traits utility variant version"
+)
+LIBCUDACXX_HEADERS = (
+    *(f"cuda/{name}" for name in [*_LIBCUDACXX.split(), "version"]),
+    *(f"cuda/std/{name}" for name in _LIBCUDACXX_STD.split()),
+)
+_CUB_LEVELS = {
+    "block": "adjacent_difference discontinuity exchange histogram load merge_sort radix_rank radix_sort "
+    "raking_layout reduce scan shuffle store",
+    "warp": "exchange load merge_sort reduce scan store",
+    "thread": "load operators reduce scan sort store",
+}
+CUB_HEADERS = (
+    *(f"cub/{level}/{level}_{name}.cuh" for level, names in _CUB_LEVELS.items() for name in names.split()),
+    *("cub/util_ptx.cuh", "cub/util_type.cuh", "cub/version.cuh"),
+)
+_THRUST_TAG = """#pragma once
+#include <thrust/system/{system}/detail/execution_policy.h>
+THRUST_NAMESPACE_BEGIN
+using {side}_system_tag = system::{system}::tag;
+THRUST_NAMESPACE_END
+"""
+# What NVRTC gets in place of these files.
+REPLACED_HEADERS = dict.fromkeys(EMPTY_HEADERS, "") | {
+    # The real one also has the device-wide algorithms, which are host code.
+    "cub/cub.cuh": "".join(f"#include <{name}>\n" for name in CUB_HEADERS),
+    # CUB includes these two. The real ones include a file that macros name, so a source could choose that file.
+    "thrust/iterator/detail/device_system_tag.h": _THRUST_TAG.format(side="device", system="cuda"),
+    "thrust/iterator/detail/host_system_tag.h": _THRUST_TAG.format(side="host", system="cpp"),
+}
 COURSE_HEADERS = tuple(sorted(path.name for path in INCLUDE.glob("*.cuh")))
 # The headers of the tuned kernels. They change from release to release, so nothing points a learner to them.
 INTERNAL_HEADERS = tuple(sorted(path.relative_to(INCLUDE).as_posix() for path in INCLUDE.glob("internal/*/*.cuh")))
-ALLOWED = frozenset((*EMPTY_HEADERS, *CUDA_HEADERS, *COURSE_HEADERS, *INTERNAL_HEADERS))
+ALLOWED = frozenset(
+    (
+        *EMPTY_HEADERS,
+        *CUDA_HEADERS,
+        *LIBCUDACXX_HEADERS,
+        *CUB_HEADERS,
+        "cub/cub.cuh",
+        *COURSE_HEADERS,
+        *INTERNAL_HEADERS,
+    )
+)
 MARKER = "tensorcraft_refused_"  # put in front of the name of a refused directive
 
 # A backslash, or its trigraph, at the end of a line joins two lines, even in the middle of a word.

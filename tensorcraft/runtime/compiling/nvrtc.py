@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorcraft.paths import INCLUDE
-from tensorcraft.runtime.compiling.includes import EMPTY_HEADERS
+from tensorcraft.runtime.compiling.includes import REPLACED_HEADERS
 from tensorcraft.runtime.compiling.integer_headers import without_own_integers
 from tensorcraft.sim.ptx import SOURCE_NAME
 
@@ -72,7 +72,7 @@ def run(source: str, architecture: str, names: Sequence[str] = (), headers: dict
     """Compile. `names` are C++ expressions to mangle; `headers` are included ahead of the source."""
     nvrtc = _library()
     headers = headers or {}
-    in_memory = dict.fromkeys(EMPTY_HEADERS, "") | without_own_integers(header_folders()) | headers
+    in_memory = REPLACED_HEADERS | without_own_integers(header_folders()) | headers
     options = _options(architecture, pre_included=["prelude.cuh", *headers])
     _, program = nvrtc.nvrtcCreateProgram(
         source.encode(errors="replace"),
