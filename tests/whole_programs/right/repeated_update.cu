@@ -11,7 +11,9 @@ __global__ void advance(unsigned *state) {
 
 __global__ void countCall() { atomicAdd(&calls, 1); }
 
-__global__ void addStep(const unsigned *state, const unsigned *step, unsigned *out) { *out = state[N - 1] % 1000 + *step; }
+__global__ void addStep(const unsigned *state, const unsigned *step, unsigned *out) {
+    *out = state[N - 1] % 1000 + *step;
+}
 
 int main() {
     unsigned host[N], *state, *step, *out;
