@@ -12,7 +12,7 @@ from tensorcraft.common.arrays import UNSIGNED, Array
 from tensorcraft.findings import Finding
 from tensorcraft.sim import race_findings
 from tensorcraft.sim.lanes import BulkLanes, Lanes
-from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, SHARED_ADDRESS_LIMIT, Access, Region
+from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT, SHARED_ADDRESS_LIMIT, Access, Region, RepeatedAccess
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.state import State
 from tensorcraft.sim.tensor_maps import CHUNK
@@ -35,7 +35,28 @@ _BOUNDS_ADVICE = {
 
 def resolve(state: State, address: Array, item_size: int, count: int, line: int, verb: str) -> list[Access]:
     """Group the running lanes' accesses by region. Invalid ones are reported and left out."""
-    return resolve_for(state, state.lanes, state.lanes.pick(address), item_size, count, line, verb)
+    lanes = state.lanes
+    is_same_in_all_blocks = len(address) == 1 < len(lanes.mask) and state.cluster_size == 1
+    if is_same_in_all_blocks and address[0, 0] < SHARED_ADDRESS_LIMIT and (first := lanes.first_block):
+        access = _in_one_region(state, first, first.pick(address), item_size, count, line)
+        if access and access.region.space == "shared":
+            return [RepeatedAccess(access, lanes)]
+    return resolve_for(state, lanes, lanes.pick(address), item_size, count, line, verb)
+
+
+def _in_one_region(
+    state: State, lanes: Lanes, addresses: Array, item_size: int, count: int, line: int, rows: Array | None = None
+) -> Access | None:
+    """The usual case: all the addresses are aligned, and inside one region."""
+    width = item_size * count
+    low = int(addresses.min())
+    high = int(addresses.max()) + width
+    region = state.memory.region_at(low)
+    inside = region and region.base <= low and high <= region.base + region.size
+    if region and inside and not np.bitwise_or.reduce(addresses) % width:
+        span = (low - region.base, high - region.base)
+        return Access(region, lanes, addresses - region.base, item_size, count, line, span, rows)
+    return None
 
 
 def resolve_for(
@@ -47,14 +68,8 @@ def resolve_for(
     if state.cluster_size > 1:
         addresses, rows = _decode_cluster_addresses(state, lanes, addresses, line, verb)
 
-    # The usual case: all the addresses are aligned, and inside one region.
-    low = int(addresses.min())
-    high = int(addresses.max()) + width
-    region = state.memory.region_at(low)
-    inside = region and region.base <= low and high <= region.base + region.size
-    if region and inside and not np.bitwise_or.reduce(addresses) % width:
-        span = (low - region.base, high - region.base)
-        return [Access(region, lanes, addresses - region.base, item_size, count, line, span, rows)]
+    if access := _in_one_region(state, lanes, addresses, item_size, count, line, rows):
+        return [access]
 
     def log_fault(kind: str, region: Region | None, faulty: Array) -> None:
         if state.counters and faulty.any() and not isinstance(lanes, BulkLanes):
@@ -86,7 +101,7 @@ def resolve_for(
         log_fault("misaligned", region, misaligned & ~outside)
         valid = in_region & ~outside & ~misaligned
         if valid.any():
-            accesses.append(Access(region, lanes, offsets, item_size, count, line, (low, high), rows).part(valid))
+            accesses.append(Access(region, lanes, offsets, item_size, count, line, (0, region.size), rows).part(valid))
     return accesses
 
 
@@ -148,7 +163,7 @@ def read(state: State, access: Access, strength: Strength) -> tuple[Array, Array
     """The items of a resolved access and their origins, each in the shape (lanes, count)."""
     check_read(state, access, strength)
     state.count_access(access, is_store=False)
-    items = access.region.rows(access.item_size, access.count).take(access.index, axis=0)
+    items = access.take(access.region.rows(access.item_size, access.count))
     return items, state.origins.load(access)
 
 
@@ -159,10 +174,15 @@ def store(
     count = values.shape[2]
     accesses = resolve(state, address, values.itemsize, count, line, "writes")
     for access in accesses:
-        ids = access.lanes.ids
-        item_origins = None if origins is None else origins.reshape(-1, count)[ids]
-        write(state, access, values.reshape(-1, count)[ids], item_origins, strength)
+        item_origins = None if origins is None else _of_lanes(origins, access.lanes)
+        write(state, access, _of_lanes(values, access.lanes), item_origins, strength)
     return accesses
+
+
+def _of_lanes(items: Array, lanes: Lanes) -> Array:
+    """From the shape (blocks, threads, count) to (lanes, count)."""
+    by_lane = items.reshape(-1, items.shape[2])
+    return by_lane if lanes.full else by_lane.take(lanes.ids, axis=0)
 
 
 def write(
@@ -180,13 +200,14 @@ def write(
         state.watcher.before_write(access, state.blocks, atomic=strength >= Strength.BLOCK)
     state.origins.store(access, origins)
     rows = region.rows(access.item_size, access.count)
-    changes = (rows.take(access.index, axis=0) != items).any(axis=1)
-    rows[access.index] = items
+    changes = access.take(rows) != items
+    access.put(rows, items)
     if changes.any():
         state.progress += 1
-    # If a lane does not read back what it wrote, another lane wrote a different value to the same address.
-    overwritten = (rows.take(access.index, axis=0) != items).any(axis=1)
-    check_write(state, access, strength, changes, overwritten, is_reduction)
+    if _may_race(state, access, strength, "writes"):
+        # If a lane does not read back what it wrote, another lane wrote a different value to the same address.
+        overwritten = access.take(rows) != items
+        _test_write(state, access, strength, changes.any(axis=1), overwritten.any(axis=1), is_reduction)
     state.count_access(access, is_store=True)
 
 
@@ -204,30 +225,32 @@ def _report_uninitialized_results(state: State, access: Access, origins: Array) 
 
 
 def check_read(state: State, access: Access, strength: Strength) -> None:
-    access.region.uses.add("reads")
-    if _is_checked_for_races(state, access.region):
-        if state.watcher and access.region.space == "global":
-            state.watcher.before_read(access, state.blocks)
-        _charge(state, access, "reads")
-        _report_asynchronous_conflict(state, access, "reads")
-        if race := state.races.read(access, strength):
-            state.report(race_findings.of_race(state, access, race, "reads"))
+    if state.watcher and access.region.space == "global" and _is_checked_for_races(state, access.region):
+        state.watcher.before_read(access, state.blocks)
+    if _may_race(state, access, strength, "reads") and (race := state.races.read(access, strength)):
+        state.report(race_findings.of_race(state, access, race, "reads"))
 
 
-def check_write(
-    state: State,
-    access: Access,
-    strength: Strength,
-    changes: Array,
-    overwritten: Array | None = None,
-    is_reduction: bool = False,
+def check_write(state: State, access: Access, strength: Strength, changes: Array) -> None:
+    if _may_race(state, access, strength, "writes"):
+        _test_write(state, access, strength, changes, None, False)
+
+
+def _may_race(state: State, access: Access, strength: Strength, verb: str) -> bool:
+    """Make the checks that every access needs, and return whether it also needs the exact test for races."""
+    access.region.uses.add(verb)
+    if not _is_checked_for_races(state, access.region):
+        return False
+    _charge(state, access, verb)
+    _report_asynchronous_conflict(state, access, verb)
+    return not state.races.defer(access, strength, is_write=verb == "writes")
+
+
+def _test_write(
+    state: State, access: Access, strength: Strength, changes: Array, overwritten: Array | None, is_reduction: bool
 ) -> None:
-    access.region.uses.add("writes")
-    if _is_checked_for_races(state, access.region):
-        _charge(state, access, "writes")
-        _report_asynchronous_conflict(state, access, "writes")
-        if race := state.races.write(access, strength, changes, overwritten, is_reduction):
-            state.report(race_findings.of_race(state, access, race, "writes"))
+    if race := state.races.write(access, strength, changes, overwritten, is_reduction):
+        state.report(race_findings.of_race(state, access, race, "writes"))
 
 
 def _charge(state: State, access: Access, verb: str) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tensorcraft.common.arrays import Array
+from tensorcraft.common.arrays import UNSIGNED, Array
 from tensorcraft.common.division import round_up
 from tensorcraft.common.hardware import WARP
 
@@ -110,6 +110,11 @@ class Lanes:
         return np.asarray(self.mask.any(axis=1))
 
     @cached_property
+    def first_block(self) -> "Lanes | None":
+        """The lanes of the batch's first block, if every block has the same threads among these lanes."""
+        return Lanes(self.mask[:1]) if self.full or (self.mask == self.mask[0]).all() else None
+
+    @cached_property
     def warp_bits(self) -> Array:
         return warp_bits(self.mask)
 
@@ -132,7 +137,7 @@ class Lanes:
     def pick(self, values: Array) -> Array:
         """A value for each of these lanes, in a flat array."""
         flat = self.expand(values).reshape(-1)
-        return flat if self.full else flat[self.ids]
+        return flat if self.full else flat.take(self.ids)
 
     def spread(self, picked: Array, fill: int = 0) -> Array:
         """The inverse of `pick`. Further axes of `picked` are kept."""
@@ -140,7 +145,7 @@ class Lanes:
         if self.full:
             return picked.reshape(shape)
         flat = np.full((self.mask.size, *picked.shape[1:]), fill, picked.dtype)
-        flat[self.ids] = picked
+        put_rows(flat, self.ids, picked)
         return flat.reshape(shape)
 
 
@@ -156,6 +161,15 @@ class BulkLanes(Lanes):
 
     def part(self, chosen: Array) -> Lanes:
         return BulkLanes(self.mask.shape, self.ids[chosen])
+
+
+def put_rows(table: Array, index: Array | slice, rows: Array) -> None:
+    """`table[index] = rows`. NumPy does that several times as fast if it sees each row as one item."""
+    if table.ndim == 2 and rows.ndim == 2 and rows.dtype == table.dtype and not isinstance(index, slice):
+        row_size = table.itemsize * table.shape[1]
+        row = UNSIGNED.get(row_size) or np.dtype((np.void, row_size))
+        table, rows = table.view(row)[:, 0], np.ascontiguousarray(rows).view(row)[:, 0]
+    table[index] = rows
 
 
 def warp_bits(mask: Array) -> Array:

@@ -4,7 +4,8 @@ Every array lies alone in the middle of a wide window, so an out-of-bounds addre
 came from. Shared, local and global addresses never overlap, and generic pointers need no conversion.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tensorcraft.common.arrays import UNSIGNED, Array, DType
 from tensorcraft.common.division import round_up
 from tensorcraft.sim.heap import Allocation, Heap
-from tensorcraft.sim.lanes import Geometry, Lanes
+from tensorcraft.sim.lanes import Geometry, Lanes, put_rows
 from tensorcraft.sim.loaded_module import LoadedModule
 from tensorcraft.sim.ptx import Variable, source_name
 from tensorcraft.sim.values import Unsupported
@@ -132,7 +133,7 @@ class Access:
     def __post_init__(self) -> None:
         self.width = self.item_size * self.count
         position = self.offsets
-        if self.region.space == "shared":
+        if self.region.space == "shared" and (len(self.lanes.mask) > 1 or self.rows is not None):
             position = position + self.blocks * self.region.stride
         elif self.region.space == "local":
             position = position + self.lanes.ids * self.region.stride
@@ -143,6 +144,22 @@ class Access:
     def blocks(self) -> Array:
         return self.lanes.rows if self.rows is None else self.rows
 
+    @cached_property
+    def run(self) -> slice | None:
+        """`index` as a slice, if the lanes access one row after another. Only global memory is worth the test."""
+        start, stop = int(self.index[0]), int(self.index[-1]) + 1
+        if self.region.space != "global" or stop - start != self.lanes.count:
+            return None
+        return slice(start, stop) if (self.index[1:] > self.index[:-1]).all() else None
+
+    def take(self, table: Array) -> Array:
+        """A copy of each lane's row of a table that is laid out like `region.rows`."""
+        return table.take(self.index, axis=0) if self.run is None else table[self.run].copy()
+
+    def put(self, table: Array, rows: Array) -> None:
+        """The inverse of `take`. `rows` may also be one number for all."""
+        put_rows(table, self.run or self.index, rows if rows.ndim else np.full((1, table.shape[1]), rows))
+
     def cells(self, cell_size: int) -> Array:
         """The indices of the sanitizer's cells that the access touches, lane after lane."""
         per_lane = self.width // cell_size
@@ -152,10 +169,32 @@ class Access:
         offsets = self.offsets[chosen]
         rows = None if self.rows is None else self.rows[chosen]
         span = (int(offsets.min()), int(offsets.max()) + self.width)
-        return replace(self, lanes=self.lanes.part(chosen), offsets=offsets, span=span, rows=rows)
+        return Access(self.region, self.lanes.part(chosen), offsets, self.item_size, self.count, self.line, span, rows)
 
     def name_element(self, which: int) -> str:
         return self.region.name_element(int(self.offsets[which]), self.item_size)
+
+
+class RepeatedAccess(Access):
+    """The same access by every block of a batch, each to its own shared memory. The first stands for all."""
+
+    def __init__(self, first: Access, lanes: Lanes) -> None:
+        self.first, self.lanes = first, lanes
+        self.region, self.line, self.span = first.region, first.line, first.span
+        self.item_size, self.count, self.width = first.item_size, first.count, first.width
+
+    @cached_property
+    def offsets(self) -> Array:  # type: ignore[override]
+        return np.tile(self.first.offsets, len(self.lanes.mask))
+
+    @cached_property
+    def index(self) -> Array:  # type: ignore[override]
+        starts = np.arange(len(self.lanes.mask)) * (self.region.stride // self.width)
+        return (starts[:, None] + self.first.index).reshape(-1)
+
+    def take(self, table: Array) -> Array:
+        by_block = table.reshape(len(self.lanes.mask), -1, table.shape[1])
+        return by_block.take(self.first.index, axis=1, mode="wrap").reshape(-1, table.shape[1])
 
 
 class Watcher(Protocol):

@@ -2,6 +2,8 @@
 
 Each access is compared with the earlier ones that shadow memory (shadow.py) holds for its cells. Two accesses race if
 one of them writes, neither happens before the other, and they are not both atomic in a wide enough scope.
+
+Accesses for which there is a quicker proof that they cannot race are deferred: see backlog.py.
 """
 
 from collections import defaultdict
@@ -13,10 +15,12 @@ import numpy as np
 from tensorcraft.common.arrays import Array
 from tensorcraft.common.division import cdiv
 from tensorcraft.common.hardware import WARP
+from tensorcraft.sim.backlog import Backlog, Batch, Entry
 from tensorcraft.sim.clocks import NO_BLOCK, ClockOrder, Flag
 from tensorcraft.sim.lanes import ALL_LANES, Lanes
 from tensorcraft.sim.memory import Access, Region
 from tensorcraft.sim.order import BarrierOrder, Strength, thread_of
+from tensorcraft.sim.owners import MAX_THREADS
 from tensorcraft.sim.shadow import (
     BLOCK_SHIFT,
     TAG_BITS,
@@ -27,6 +31,7 @@ from tensorcraft.sim.shadow import (
     Remembered,
     Shadow,
     Sites,
+    identities_of,
     overlap,
 )
 
@@ -64,6 +69,7 @@ class RaceDetector:
         self.needs_clocks = needs_clocks
         self.order: BarrierOrder | ClockOrder = ClockOrder(cluster_size) if needs_clocks else BarrierOrder()
         self._shadows: dict[Region, Shadow] = {}
+        self._backlogs: dict[Region, Backlog] = {}
         self._sites = Sites()
         self.flags: defaultdict[Region, dict[int, Flag]] = defaultdict(dict)  # by their place in the region
         # What the kernel has done so far. It selects a race's advice.
@@ -81,21 +87,31 @@ class RaceDetector:
         self.flags = defaultdict(
             dict, {region: held for region, held in self.flags.items() if region.space == "global"}
         )
+        self._forget_shared_backlogs()
         if not self.needs_clocks:  # the stamps are about to lose their meaning
+            for backlog in self._backlogs.values():
+                backlog.end_batch()
             for shadow in self._shadows.values():
                 shadow.writers.forget_stamps()
                 for accesses in (shadow.readers, shadow.reductions):
                     accesses.record_deferred()
                     accesses.forget_stamps()
-        self._blocks = blocks
-        self._width = width
+        self._batch = Batch(blocks, width)
+        self._can_defer = not self.needs_clocks and (int(blocks.max()) + 1) * width <= MAX_THREADS
+        self._marks = self._batch.marks()
+        # In shared memory, only the threads of one block need to be told apart.
+        self._marks_in_a_block = np.tile(self._marks[0] - self._marks[0, 0] + 2, (len(blocks), 1))
         self.order.start_batch(blocks, width)
-        self._identities = (((blocks[:, None] + 1) << BLOCK_SHIFT) | (np.arange(width) << THREAD_SHIFT)).reshape(-1)
+        self._identities = identities_of(blocks, width)
+
+    def _forget_shared_backlogs(self) -> None:
+        self._backlogs = {region: backlog for region, backlog in self._backlogs.items() if region.space == "global"}
 
     def block_barrier(self, lanes: Lanes, live: Lanes) -> None:
         """If everyone in the batch takes part, no earlier access to shared memory can race with a later one."""
         self.order.block_barrier(lanes, live)
         if lanes.count == live.count and not self.needs_clocks:
+            self._forget_shared_backlogs()
             for region, shadow in self._shadows.items():
                 if region.space == "shared":
                     shadow.writers.forget_span()
@@ -111,9 +127,35 @@ class RaceDetector:
         cost, self.order.cost = self.order.cost, 0
         return cost
 
+    def defer(self, access: Access, strength: Strength, is_write: bool) -> bool:
+        """Note an access if it is easy to see that it cannot race. If not, it must go to `read` or `write`."""
+        region = access.region
+        if self.needs_clocks or region.whole:
+            return False
+        if region not in self._backlogs:
+            self._backlogs[region] = Backlog(region, self._record)
+        backlog = self._backlogs[region]
+        if backlog.is_open and (strength not in (Strength.WEAK, Strength.UNCACHED) or not self._can_defer):
+            backlog.close()
+        if not backlog.is_open:
+            return False
+        entry = Entry(access, is_write, self._sites.tag(access.line, strength), self._batch, self.order.stamps)
+        return backlog.add(entry, self._marks if region.space == "global" else self._marks_in_a_block)
+
+    def _record(self, entry: Entry) -> None:
+        access, batch = entry.access(), entry.batch
+        shadow, strength = self._shadow(access.region), Strength(self._sites.strengths[entry.tag])
+        footprint = Footprint(access, strength, entry.is_write, entry.tag, self._cell_size, entry.stamps)
+        identities = self._identities if batch is self._batch else identities_of(batch.blocks, batch.width)
+        if entry.is_write:
+            _record_writer(shadow, footprint, *footprint.cells_and_ids(), identities)
+        else:
+            shadow.readers.add(footprint, identities)
+
     def note_reader(self, access: Access, strength: Strength) -> None:
         """Record a read without checking it."""
-        self._shadow(access.region).readers.add(self._footprint(access, strength), self._identities)
+        if not self.defer(access, strength, is_write=False):
+            self._shadow(access.region).readers.add(self._footprint(access, strength), self._identities)
 
     def read(self, access: Access, strength: Strength) -> Race | None:
         """Note a read, and return its first race with an earlier write."""
@@ -146,7 +188,7 @@ class RaceDetector:
             or self._first_race(footprint, ids, shadow.writers.at(cells), other_wrote=True, only=changes)
             or self._race_with_reductions(shadow, footprint, cells, ids)
         )
-        self._record_writer(shadow, footprint, cells, ids)
+        _record_writer(shadow, footprint, cells, ids, self._identities)
         if self.needs_clocks:
             # If the two old readers stayed, they would hide any later reader whose number lies between theirs.
             shadow.readers.forget_stamps(cells)
@@ -163,11 +205,14 @@ class RaceDetector:
 
     def note_writer(self, access: Access, strength: Strength, stamp: int | None) -> None:
         """Record a write without checking it. It gets the present stamps of its lanes, unless `stamp` is given."""
-        footprint = self._footprint(access, strength)
-        self._record_writer(self._shadow(access.region), footprint, *footprint.cells_and_ids(), stamp)
+        if not self.defer(access, strength, is_write=True):
+            footprint = self._footprint(access, strength)
+            _record_writer(self._shadow(access.region), footprint, *footprint.cells_and_ids(), self._identities, stamp)
 
     def last_writer(self, region: Region, offset: int) -> Writer | None:
         """The block, thread and line that last wrote a byte of global memory."""
+        if region in self._backlogs:
+            self._backlogs[region].flush()
         shadow = self._shadows.get(region.storage)
         if shadow is None:
             return None
@@ -182,7 +227,7 @@ class RaceDetector:
         if storage not in self._shadows:
             cells = cdiv(storage.data.size, self._cell_size)
             has_identities = storage.space == "global" and not self.needs_clocks
-            warps = self._width // WARP if storage.space == "shared" and self.needs_clocks else 1
+            warps = self._batch.width // WARP if storage.space == "shared" and self.needs_clocks else 1
             self._shadows[storage] = Shadow(
                 LastWriters(cells, has_identities),
                 ConcurrentAccesses(cells, warps, self.order.thread_bits, has_identities),
@@ -193,13 +238,6 @@ class RaceDetector:
     def _footprint(self, access: Access, strength: Strength, is_write: bool = False) -> Footprint:
         tag = self._sites.tag(access.line, strength)
         return Footprint(access, strength, is_write, tag, self._cell_size, self.order.stamps)
-
-    def _record_writer(
-        self, shadow: Shadow, footprint: Footprint, cells: Array, ids: Array, stamp: int | None = None
-    ) -> None:
-        stamps = footprint.stamps.reshape(-1)[ids] if stamp is None else stamp
-        identities = None if shadow.writers.identities is None else self._identities[ids] | footprint.tag
-        shadow.writers.record(footprint.span, cells, stamps | footprint.tag, identities)
 
     def _race_with_reductions(self, shadow: Shadow, footprint: Footprint, cells: Array, ids: Array) -> Race | None:
         if shadow.reductions.is_empty or min(footprint.strength, shadow.narrowest_reduction) >= Strength.DEVICE:
@@ -266,8 +304,22 @@ class RaceDetector:
             block_field, rest = divmod(int(earlier.identities[position]), 1 << BLOCK_SHIFT)
             return Thread(block_field - 1, rest >> THREAD_SHIFT)
         stamp = earlier.stamps[position]
-        block = self.clocks.block_of(int(stamp)) if self.needs_clocks else int(self._blocks[observer // self._width])
+        own_block = int(self._batch.blocks[observer // self._batch.width])
+        block = self.clocks.block_of(int(stamp)) if self.needs_clocks else own_block
         return None if block == NO_BLOCK else Thread(block, int(thread_of(stamp)))
+
+
+def _record_writer(
+    shadow: Shadow, footprint: Footprint, cells: Array, ids: Array, identities: Array, stamp: int | None = None
+) -> None:
+    """`identities` has those of all the batch's lanes."""
+    stamps: Array | int | None = None
+    if stamp is not None:
+        stamps = stamp | footprint.tag
+    elif footprint.stamps is not None:
+        stamps = footprint.stamps.take(ids) | footprint.tag
+    tagged = None if shadow.writers.identities is None else identities.take(ids) | footprint.tag
+    shadow.writers.record(footprint.span, cells, stamps, tagged)
 
 
 def _tags(earlier: Remembered) -> Array:

@@ -35,12 +35,17 @@ _MAX_DEFERRED_LANES = 1 << 21
 _MAX_DEFERRED_ACCESSES = 512
 
 Span = tuple[int, int]  # a range of bytes: its start, and its end (exclusive)
+NO_BYTES: Span = (1 << 62, 0)
 
 
 def overlap(first: Span, second: Span) -> bool:
     first_start, first_end = first
     second_start, second_end = second
     return first_start < second_end and second_start < first_end
+
+
+def covering(first: Span, second: Span) -> Span:
+    return min(first[0], second[0]), max(first[1], second[1])
 
 
 class Sites:
@@ -72,7 +77,7 @@ class Footprint:
     is_write: bool
     tag: int
     cell_size: int
-    stamps: Array  # of all the batch's lanes, at the time of the access
+    stamps: Array | None  # of all the batch's lanes, at the time of the access; None if that batch has ended
 
     @property
     def span(self) -> Span:
@@ -104,13 +109,14 @@ class LastWriters:
     def __init__(self, cells: int, has_identities: bool) -> None:
         self.stamps = np.zeros(cells, np.int64)
         self.identities = np.zeros(cells, np.int64) if has_identities else None
-        self.span: Span = (1 << 62, 0)  # covers every write that a read could race with; empty at first
+        self.span = NO_BYTES  # covers every write that a read could race with
 
-    def record(self, span: Span, cells: Array, stamps: Array | int, identities: Array | None) -> None:
-        self.stamps[cells] = stamps
+    def record(self, span: Span, cells: Array, stamps: Array | int | None, identities: Array | None) -> None:
+        if stamps is not None:
+            self.stamps[cells] = stamps
         if self.identities is not None and identities is not None:
             self.identities[cells] = identities
-        self.span = (min(self.span[0], span[0]), max(self.span[1], span[1]))
+        self.span = covering(self.span, span)
 
     def at(self, cells: Array) -> Remembered:
         if self.identities is None:
@@ -128,7 +134,7 @@ class LastWriters:
 
     def forget_span(self) -> None:
         """Call it when no later read can race with the writes so far."""
-        self.span = (1 << 62, 0)
+        self.span = NO_BYTES
 
     def forget_stamps(self) -> None:
         self.stamps = np.zeros(self.stamps.shape, np.int64)  # a new array frees the touched pages
@@ -148,6 +154,7 @@ class ConcurrentAccesses:
         self._inverted = np.tile([0, thread_bits], warps)
         self._has_identities = has_identities
         self._stamps: Array | None = None
+        self._has_stamps = False
         self._identities: Array | None = None
         self._deferred: list[tuple[Footprint, Array]] = []
         self._deferred_lanes = 0
@@ -198,12 +205,14 @@ class ConcurrentAccesses:
             self._stamps = np.zeros(self._shape, np.int64)
             self._identities = np.zeros(self._shape, np.int64) if self._has_identities else None
         cells, ids = footprint.cells_and_ids()
-        stamps = footprint.stamps.reshape(-1)[ids] | footprint.tag
         columns = self._shape[1]
         places = cells * columns
-        if columns > 2:
-            places += 2 * (thread_of(stamps) // WARP)
-        _keep_extremes(self._stamps, places, stamps, int(self._inverted[1]))
+        if footprint.stamps is not None:
+            stamps = footprint.stamps.take(ids) | footprint.tag
+            if columns > 2:
+                places += 2 * (thread_of(stamps) // WARP)
+            _keep_extremes(self._stamps, places, stamps, int(self._inverted[1]))
+            self._has_stamps = True
         if self._identities is not None:
             _keep_extremes(self._identities, places, identities[ids] | footprint.tag, _BLOCK_BITS)
 
@@ -212,12 +221,18 @@ class ConcurrentAccesses:
         self._deferred_lanes = 0
 
     def forget_stamps(self, cells: Array | None = None) -> None:
-        if self._stamps is None:
+        if self._stamps is None or not self._has_stamps:
             return
         if cells is None:
+            self._has_stamps = False
             self._stamps = np.zeros(self._shape, np.int64)  # a new array frees the touched pages
         else:
             self._stamps[cells] = 0
+
+
+def identities_of(blocks: Array, width: int) -> Array:
+    """For each lane of a batch, without a tag."""
+    return (((blocks[:, None] + 1) << BLOCK_SHIFT) | (np.arange(width) << THREAD_SHIFT)).reshape(-1)
 
 
 def _keep_extremes(table: Array, places: Array, values: Array, identifying_bits: int) -> None:

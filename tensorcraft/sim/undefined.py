@@ -18,7 +18,7 @@ from tensorcraft.common.arrays import UNSIGNED, Array
 from tensorcraft.common.division import cdiv
 from tensorcraft.findings import Finding
 from tensorcraft.sim.lanes import Lanes
-from tensorcraft.sim.memory import Access, Region
+from tensorcraft.sim.memory import Access, Region, RepeatedAccess
 
 UNSET = 1
 _FIRST_IN_FLIGHT = UNSET + 1
@@ -51,10 +51,13 @@ class Origins:
         self.registers: dict[int, Array] = {}  # by slot; a register that is defined in all lanes has no entry
         # Shadow memory holds `origin ^ UNSET` for each cell, so that a new array of zeros means "never written".
         self._shadows: dict[Region, Array] = {}
+        # For a shared array: the cells that are known to be defined in every block of the batch.
+        self._defined_in_all: dict[Region, Array] = {}
 
     def start_batch(self, unset_registers: list[int]) -> None:
         self.registers = dict.fromkeys(unset_registers, np.full((1, 1), UNSET, np.uint16))
         self._shadows = {region: shadow for region, shadow in self._shadows.items() if region.space == "global"}
+        self._defined_in_all = {}
 
     def number(self, line: int, source: str, message: str, name: str = "") -> int:
         """The origin for uninitialized values that enter on this line, from this source and array `name`."""
@@ -130,10 +133,11 @@ class Origins:
 
     def load(self, access: Access) -> Array | None:
         """The origins of the items that a load reads, in the shape (lanes, items)."""
-        if access.region.initialized and access.region not in self._shadows:
+        if self._is_known_to_be_defined(access):
             return None
-        cells = self._shadow_rows(access).take(access.index, axis=0)
+        cells = access.take(self._shadow_rows(access))
         if (cells == _DEFINED_CELL).all():
+            self._note_as_defined(access)
             return None
         # A word that is only partly uninitialized, such as a padded struct or a last FP16 pair, counts as defined.
         origins = (cells ^ UNSET).reshape(len(cells), access.count, -1).min(axis=2)
@@ -148,10 +152,28 @@ class Origins:
 
     def store(self, access: Access, origins: Array | None) -> None:
         """Put the origins of stored items in shadow memory."""
-        if origins is not None or not access.region.initialized or access.region in self._shadows:
-            cells_per_item = access.item_size // self._cell_size
-            cells = _DEFINED_CELL if origins is None else np.repeat(origins, cells_per_item, axis=1) ^ UNSET
-            self._shadow_rows(access)[access.index] = cells
+        if origins is not None:
+            self._defined_in_all.pop(access.region, None)
+            cells = np.repeat(origins, access.item_size // self._cell_size, axis=1) ^ UNSET
+            access.put(self._shadow_rows(access), cells)
+        elif not self._is_known_to_be_defined(access):
+            access.put(self._shadow_rows(access), np.array(_DEFINED_CELL, np.uint16))
+            self._note_as_defined(access)
+
+    def _is_known_to_be_defined(self, access: Access) -> bool:
+        if access.region.initialized and access.region not in self._shadows:
+            return True
+        known = self._defined_in_all.get(access.region)
+        if known is None or not isinstance(access, RepeatedAccess):
+            return False
+        return bool(access.first.take(known.reshape(-1, access.width // self._cell_size)).all())
+
+    def _note_as_defined(self, access: Access) -> None:
+        if isinstance(access, RepeatedAccess):
+            if access.region not in self._defined_in_all:
+                self._defined_in_all[access.region] = np.zeros(access.region.stride // self._cell_size, bool)
+            known = self._defined_in_all[access.region]
+            access.first.put(known.reshape(-1, access.width // self._cell_size), np.array(True))
 
     def _shadow_rows(self, access: Access) -> Array:
         """The region's shadow memory, viewed as rows that are as wide as one lane's access."""

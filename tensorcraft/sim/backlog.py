@@ -1,0 +1,166 @@
+"""Accesses that are known not to race, and that have not been recorded in shadow memory.
+
+Shadow memory (shadow.py) is slow and large, and is needed only once two threads use one cell and one of them writes.
+Until then an array's accesses wait in its backlog. Most are never recorded, because a barrier or the end of the launch
+comes first. Those to global memory may wait long, so they are packed.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorcraft.common.arrays import Array
+from tensorcraft.sim.lanes import Lanes
+from tensorcraft.sim.memory import Access, Region, RepeatedAccess
+from tensorcraft.sim.owners import Owners, marks_of
+from tensorcraft.sim.shadow import NO_BYTES, Span, covering, overlap
+
+# A backlog may take about as much memory as the shadow memory that it saves.
+_BYTES_FOR_EACH_BYTE = 4
+_LEAST_BYTES = 1 << 25
+_BYTES_OF_AN_ENTRY = 512  # beside its arrays
+_BYTES_OF_AN_UNPACKED_LANE = 24
+_MAX_UNPACKED_BYTES = 1 << 20  # the accesses of a small launch are not worth packing
+
+
+class Batch:
+    """The blocks that ran together."""
+
+    def __init__(self, blocks: Array, width: int) -> None:
+        self.blocks, self.width = blocks, width
+
+    def marks(self) -> Array:
+        """Tells each thread from all the others of the launch: see owners.py."""
+        return marks_of(self.blocks * self.width)[:, None] + 2 * np.arange(self.width, dtype=np.uint32)
+
+
+class PackedAccess:
+    """An access to global memory. Its indices are usually a part for each block plus a part for each thread."""
+
+    __slots__ = ("_by_block", "_by_thread", "_line", "_mask", "_region", "_shape", "_width", "size", "span")
+
+    def __init__(self, access: Access, patterns: dict[bytes, Array]) -> None:
+        """`patterns` has the parts for each thread that earlier accesses had, so that each is kept once."""
+        lanes = access.lanes
+        self._region, self._width, self._line, self.span = access.region, access.width, access.line, access.span
+        self._shape = lanes.mask.shape
+        self._mask = None if lanes.full else np.packbits(lanes.mask)
+        self._by_block: Array | int = access.span[0] // access.width
+        self._by_thread: Array | None = None  # None if the lanes access one element after another
+        self.size = 0 if self._mask is None else self._mask.nbytes
+        if access.run is not None:
+            self._by_block = access.run.start
+            return
+        if lanes.full:
+            index = access.index.reshape(self._shape)
+            pattern = index[0] - index[0, 0]
+            if (index - index[:, :1] == pattern).all():
+                self._by_block = index[:, :1].copy()
+                self._by_thread = patterns.setdefault(pattern.tobytes(), pattern)
+                self.size += self._by_block.nbytes + (2 * pattern.nbytes if self._by_thread is pattern else 0)
+                return
+        narrowest = np.min_scalar_type((access.span[1] - access.span[0]) // access.width + 1)
+        self._by_thread = (access.index - self._by_block).astype(narrowest)
+        self.size += self._by_thread.nbytes
+
+    def unpack(self) -> Access:
+        mask = np.ones(self._shape, bool)
+        if self._mask is not None:
+            mask = np.unpackbits(self._mask, count=mask.size).view(bool).reshape(self._shape)
+        lanes = Lanes(mask)
+        by_thread = np.arange(lanes.count) if self._by_thread is None else self._by_thread.astype(np.int64)
+        offsets = (self._by_block + by_thread).reshape(-1) * self._width
+        return Access(self._region, lanes, offsets, self._width, 1, self._line, self.span)
+
+
+@dataclass(slots=True)
+class Entry:
+    kept: Access | PackedAccess
+    is_write: bool
+    tag: int
+    batch: Batch
+    stamps: Array | None  # of the batch's lanes, at the time of the access; None once the batch has ended
+
+    def access(self) -> Access:
+        return self.kept.unpack() if isinstance(self.kept, PackedAccess) else self.kept
+
+
+class Backlog:
+    """The accesses to one array: in a whole launch if it is global, and since the last barrier if it is shared."""
+
+    def __init__(self, region: Region, record: Callable[[Entry], None]) -> None:
+        """`record` puts an entry in shadow memory."""
+        self._is_global = region.space == "global"
+        self._capacity = max(_LEAST_BYTES, _BYTES_FOR_EACH_BYTE * region.size)
+        self._record = record
+        self._entries: list[Entry] = []
+        self._size = 0
+        self._patterns: dict[bytes, Array] = {}
+        self._owners: Owners | None = None
+        self._written = NO_BYTES
+        # A read is claimed only when a write comes near it.
+        self._unclaimed: list[Entry] = []
+        self._unclaimed_span = self._dropped_span = NO_BYTES
+        self.is_open = True  # whether it still takes accesses
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+    def add(self, entry: Entry, marks: Array) -> bool:
+        """Take an access if it cannot race. Otherwise close, and leave it to the exact test."""
+        access = entry.access()
+        if entry.is_write:
+            is_safe = self._claim_reads_near(access.span, entry.batch, marks) and self._claim(access, marks, True)
+            self._written = covering(self._written, access.span)
+        elif overlap(access.span, self._written):
+            is_safe = self._claim(access, marks, False)
+        else:
+            is_safe = True
+            self._unclaimed.append(entry)
+            self._unclaimed_span = covering(self._unclaimed_span, access.span)
+        if not is_safe:
+            self.close()
+            return False
+        self._entries.append(entry)
+        lanes = access.first.lanes if isinstance(access, RepeatedAccess) else access.lanes
+        size = _BYTES_OF_AN_UNPACKED_LANE * lanes.count
+        if self._is_global and self._size + size > _MAX_UNPACKED_BYTES:
+            entry.kept = PackedAccess(access, self._patterns)
+            size = entry.kept.size
+        self._size += _BYTES_OF_AN_ENTRY + size
+        if self._size > self._capacity:
+            self.flush()
+        return True
+
+    def _claim(self, access: Access, marks: Array, is_write: bool) -> bool:
+        self._owners = self._owners or Owners(access)
+        return self._owners.claim(access, marks, is_write)
+
+    def _claim_reads_near(self, span: Span, batch: Batch, marks: Array) -> bool:
+        if overlap(span, self._dropped_span):
+            return False
+        if not overlap(span, self._unclaimed_span):
+            return True
+        reads, self._unclaimed, self._unclaimed_span = self._unclaimed, [], NO_BYTES
+        return all(
+            self._claim(read.access(), marks if read.batch is batch else read.batch.marks(), False) for read in reads
+        )
+
+    def end_batch(self) -> None:
+        for entry in reversed(self._entries):
+            if entry.stamps is None:
+                break
+            entry.stamps = None
+
+    def flush(self) -> None:
+        """Record the entries in shadow memory. The reads that were not claimed can then no longer be."""
+        for entry in self._entries:
+            self._record(entry)
+        self._dropped_span = covering(self._dropped_span, self._unclaimed_span)
+        self._entries, self._size, self._patterns = [], 0, {}
+        self._unclaimed, self._unclaimed_span = [], NO_BYTES
+
+    def close(self) -> None:
+        self._owners, self.is_open = None, False
+        self.flush()
