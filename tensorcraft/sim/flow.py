@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Group, Instruction, Label, Register, items, registers_in
+from tensorcraft.sim.linked import COLLECTIVES, WARP_WIDE, Group, Instruction, Label, Register, items, registers_in
 
 _TERMINATORS = {"bra", "brx", "ret", "exit"}
 _WITHOUT_RESULT = {"bra", "brx", "nanosleep", "call"}

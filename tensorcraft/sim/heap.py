@@ -9,12 +9,12 @@ from bisect import bisect, insort
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from tensorcraft.common.arrays import Array
 from tensorcraft.common.division import round_up
+from tensorcraft.sim.textures import Texture
 
 ALIGNMENT = 1 << 16  # of every allocation: more than CUDA's 256 bytes, and a whole page on any host
 _WIDE_MARGIN = 1 << 26
@@ -58,7 +58,7 @@ class Addresses:
 class Heap:
     def __init__(self, is_host_address: Callable[[int], bool] = lambda address: False) -> None:
         self.is_host_address = is_host_address
-        self.textures: dict[int, Any] = {}  # by handle
+        self.textures: dict[int, Texture] = {}  # by handle
         self._addresses = Addresses(_DEVICE_ADDRESSES)
         self._allocations: list[Allocation] = []  # by address
 

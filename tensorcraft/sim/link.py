@@ -3,100 +3,33 @@
 import itertools
 import re
 from collections import ChainMap
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from tensorcraft.sim.frames import with_arrays_apart
+from tensorcraft.sim.linked import (
+    COLLECTIVES,
+    WARP_WIDE,
+    Address,
+    Group,
+    Instruction,
+    Label,
+    Linked,
+    Negated,
+    Operand,
+    Register,
+    Word,
+    items,
+    registers_in,
+)
+from tensorcraft.sim.lowering import lowered
 from tensorcraft.sim.memory import RESERVED_VARIABLE
-from tensorcraft.sim.order import Strength
 from tensorcraft.sim.ptx import Function, Module, Scope, Statement, Variable, called_from
-from tensorcraft.sim.values import TYPES, Unsupported, integer
+from tensorcraft.sim.values import Unsupported, integer
 
 MAX_INSTRUCTIONS = 200_000
-# Lanes may have to wait for other lanes before these.
-COLLECTIVES = {"bar", "barrier", "shfl", "vote", "match", "redux", "elect", "await"}
-WARP_WIDE = {"ldmatrix", "stmatrix", "movmatrix", "mma", "wmma", "wgmma"}
-
-
-@dataclass(frozen=True)
-class Register:
-    slot: int
-    kind: str
-
-
-@dataclass(frozen=True)
-class Label:
-    number: int
-
-
-@dataclass(frozen=True)
-class Word:
-    """A literal, a special register such as `%tid.x`, a function's name, or the sink `_`."""
-
-    text: str
-
-
-@dataclass(frozen=True)
-class Negated:
-    predicate: "Operand"
-
-
-@dataclass(frozen=True)
-class Address:
-    base: "Operand"
-    offset: int
-
-
-@dataclass(frozen=True)
-class Group:
-    """`{a, b}`, `(a, b)`, `a|b`, or a bracket with several entries."""
-
-    items: tuple["Operand", ...]
-
-
-Operand = Register | Label | Word | Negated | Address | Group | Variable
-
-
-@dataclass
-class Instruction:
-    opcode: str
-    operands: list[Operand]
-    line: int
-    guard: Operand | None = None
-    strength: Strength = Strength.WEAK  # of an access to memory; idioms.py decides it
-    ptx_line: int = 0  # 0 for an instruction that the simulator adds
-
-    def __post_init__(self) -> None:
-        self.name, *self.modifiers = self.opcode.split(".")
-        self.types = [word for word in self.modifiers if word in TYPES]
-
-    def choice(self, *options: str) -> str | None:
-        """Which of these modifiers the instruction has, if any."""
-        return next((word for word in self.modifiers if word in options), None)
-
-
-@dataclass
-class Linked:
-    parameters: list[Variable]
-    cluster: tuple[int, ...]
-    code: list[Instruction | Label] = field(default_factory=list)
-    variables: dict[str, Variable] = field(default_factory=dict)  # only those that the code uses
-    register_kinds: list[str] = field(default_factory=list)
-
-
-def items(operand: Operand) -> tuple[Operand, ...]:
-    return operand.items if isinstance(operand, Group) else (operand,)
-
-
-def registers_in(operand: Operand | None) -> Iterator[int]:
-    match operand:
-        case Register(slot):
-            yield slot
-        case Negated(inner) | Address(inner):
-            yield from registers_in(inner)
-        case Group(members):
-            for member in members:
-                yield from registers_in(member)
+# The other modules take these from here.
+__all__ = ["COLLECTIVES", "WARP_WIDE", "Address", "Group", "Instruction", "Label", "Negated", "Operand", "Register"]
+__all__ += ["Word", "items", "link", "registers_in"]
 
 
 def link(module: Module, kernel: str) -> Linked:
@@ -129,7 +62,7 @@ class _Linker:
 
     def _inline(self, name: str, function: Function, arguments: list[Operand], line: int) -> None:
         formals = [variable.name for variable in function.results + function.parameters]
-        end = Label(next(self._serial))
+        end = self.linked.new_label()
         names: _Names = ChainMap(
             dict(zip(formals, arguments, strict=True)),
             {**self._module.variables, "%reserved_smem_offset_1": RESERVED_VARIABLE},
@@ -142,7 +75,7 @@ class _Linker:
     def _emit_scope(self, scope: Scope, outer: _Names, end: Label, caller_line: int) -> None:
         serial = next(self._serial)
         names = outer.new_child({name: _Declared(serial, kind) for name, kind in scope.registers.items()})
-        labels = {item: Label(next(self._serial)) for item in scope.items if isinstance(item, str)}
+        labels = {item: self.linked.new_label() for item in scope.items if isinstance(item, str)}
         names.update(labels)
         for name, targets in scope.jump_tables.items():
             names[name] = Group(tuple(self._resolve(target, names) for target in targets))
@@ -173,24 +106,7 @@ class _Linker:
                 arguments = [argument for group in groups for argument in group.items]
                 self._inline(name, self._module.functions[name], arguments, line)
                 return
-        self.linked.code += self._lower(instruction)
-
-    def _lower(self, instruction: Instruction) -> list[Instruction | Label]:
-        """Rewrite instructions that wait, because the scheduler can wait only at an unguarded start of a basic block.
-
-        A guard becomes a branch around the instruction. A wait at a named barrier or at the cluster barrier becomes an
-        `await`, which is the simulator's own instruction: see instructions/signals.py.
-        """
-        if instruction.guard and instruction.name in COLLECTIVES | WARP_WIDE:
-            past = Label(next(self._serial))
-            skip = Instruction("bra", [past], instruction.line, Negated(instruction.guard))
-            return [skip, *self._lower(replace(instruction, guard=None)), past]
-        is_named_barrier = instruction.name in ("bar", "barrier") and len(instruction.operands) == 2
-        if is_named_barrier and "sync" in instruction.modifiers:
-            return [replace(instruction, opcode="bar.arrive"), Instruction("await.named", [], instruction.line)]
-        if instruction.opcode.startswith("barrier.cluster.wait"):
-            return [Instruction("await.cluster", [], instruction.line)]
-        return [instruction]
+        self.linked.code += lowered(instruction, self.linked)
 
     def _operands(self, text: str, names: _Names) -> list[Operand]:
         return self._sequence(_OPERAND_TOKEN.findall(text)[::-1], names, closing=None)
@@ -228,6 +144,5 @@ class _Linker:
         if not isinstance(found, _Declared):
             return found
         if (found.scope, name) not in self._slots:
-            self._slots[found.scope, name] = Register(len(self._slots), found.kind)
-            self.linked.register_kinds.append(found.kind)
+            self._slots[found.scope, name] = self.linked.new_register(found.kind)
         return self._slots[found.scope, name]

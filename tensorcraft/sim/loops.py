@@ -11,7 +11,7 @@ from tensorcraft.common.arrays import UNSIGNED, Array
 from tensorcraft.findings import Finding
 from tensorcraft.sim.flow import BasicBlock, reads, writes
 from tensorcraft.sim.lanes import Lanes
-from tensorcraft.sim.link import Instruction, Word
+from tensorcraft.sim.linked import Instruction, Word
 from tensorcraft.sim.special_registers import CLOCKS
 from tensorcraft.sim.state import State
 

@@ -9,14 +9,14 @@ from collections import defaultdict
 from tensorcraft.common.hardware import WARP
 from tensorcraft.sim import access, flow
 from tensorcraft.sim.instructions.decoding import address_reader
-from tensorcraft.sim.link import COLLECTIVES, Address, Instruction, items, registers_in
+from tensorcraft.sim.linked import COLLECTIVES, Address, Instruction, items, registers_in
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.state import Operands, State, Step
 from tensorcraft.sim.values import TYPES
 
 _LOADS, _STORES = ("ld", "ldu", "ldmatrix"), ("st", "stmatrix")
 _SPACES = ("global", "shared", "local")
-_HAVE_EFFECTS = {"atom", "mbarrier", "call", "wmma", *COLLECTIVES} - {"shfl"}
+_HAVE_EFFECTS = {"atom", "mbarrier", "call", "wmma", "tex", "tld4", *COLLECTIVES} - {"shfl"}
 _MATRIX_ROWS, _MATRIX_ROW_BYTES = 8, 16  # of `ldmatrix` and `stmatrix`
 
 

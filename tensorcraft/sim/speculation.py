@@ -7,7 +7,7 @@ then select. The source reads it in one lane only, so the other lanes' loads mus
 from collections import Counter
 
 from tensorcraft.sim.flow import reads, writes
-from tensorcraft.sim.link import Address, Instruction, Label, Negated, Register
+from tensorcraft.sim.linked import Address, Instruction, Label, Negated, Register
 from tensorcraft.sim.ptx import Variable
 
 _MAY_BE_PASSED = {"mov", "setp", "selp", "ld", "cvt", "add", "sub", "mul", "mad", "fma", "and", "or", "shl", "shr"}

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorcraft.common.arrays import Array
+
 CUBE_FACES = 6
 
 
@@ -20,7 +22,7 @@ class AddressMode(IntEnum):
 
 @dataclass(frozen=True)
 class Texture:
-    """Texel (x, y, z) is at `address + (z * height + y) * pitch + x * texel_size`. A surface has no settings to sample.
+    """A surface has the same layout as a texture, and none of its settings for sampling.
 
     The instruction says whether z is a depth, a layer or a face. A cubemap has six faces in each of its layers.
     """
@@ -42,3 +44,6 @@ class Texture:
     @property
     def texel_size(self) -> int:
         return self.dtype.itemsize * self.channels
+
+    def address_of(self, byte_in_row: Array, y: Array, z: Array) -> Array:
+        return self.address + (z * self.height + y) * self.pitch + byte_in_row

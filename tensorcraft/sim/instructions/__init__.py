@@ -12,9 +12,11 @@ from tensorcraft.sim.instructions import (
     matrices,
     mbarriers,
     signals,
+    surfaces,
+    texture_fetches,
     warpgroups,
 )
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.state import Operands, Step
 
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
@@ -28,4 +30,6 @@ DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     **copies.DECODERS,
     **matrices.DECODERS,
     **warpgroups.DECODERS,
+    **texture_fetches.DECODERS,
+    **surfaces.DECODERS,
 }

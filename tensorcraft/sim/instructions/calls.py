@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim.instructions import printf
-from tensorcraft.sim.link import Instruction, Word, items
+from tensorcraft.sim.linked import Instruction, Word, items
 from tensorcraft.sim.ptx import Variable
 from tensorcraft.sim.state import Operands, State, Step
 from tensorcraft.sim.values import Unsupported

@@ -5,7 +5,7 @@ import numpy as np
 from tensorcraft.common.arrays import UNSIGNED, Array
 from tensorcraft.sim.instructions.decoding import Meaning, refusal, require_form
 from tensorcraft.sim.instructions.integers import product
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 
 NAMES = {"addc", "subc", "madc"}
 _NO_CARRY = np.zeros((1, 1), bool)

@@ -8,7 +8,7 @@ from tensorcraft.common.arrays import Array
 from tensorcraft.sim.instructions.decoding import Function, Meaning, require_form
 from tensorcraft.sim.instructions.floats import COMPARISONS
 from tensorcraft.sim.instructions.integers import saturated
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.values import TYPES, pack, split
 
 _OPERATIONS: dict[str, Function] = {
