@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from tensorcraft.sim.linked import COLLECTIVES, WARP_WIDE, Group, Instruction, Label, Register, items, registers_in
 
 _TERMINATORS = {"bra", "brx", "ret", "exit"}
-_WITHOUT_RESULT = {"bra", "brx", "nanosleep", "call"}
+_WITHOUT_RESULT = {"bra", "brx", "nanosleep"}
 
 
 @dataclass(eq=False)

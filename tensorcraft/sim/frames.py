@@ -5,7 +5,6 @@ The compiler lays all of them out in one variable, the depot. It takes each arra
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -17,7 +16,7 @@ _FRAME_ADDRESS = re.compile(r"%SPL, __local_depot\d+|%SP, %SPL")
 
 def with_arrays_apart(body: Scope) -> Scope:
     """A frame stays whole if any other instruction uses it, because that may point anywhere in it."""
-    users = [statement for statement in _statements(body) if "%SP" in statement.operands]
+    users = [statement for statement in body.statements() if "%SP" in statement.operands]
     arrays = [user for user in users if user.opcode == "add.u64" and _ARRAY_ADDRESS.fullmatch(user.operands)]
     frames = [user for user in users if _FRAME_ADDRESS.fullmatch(user.operands)]
     if not arrays or len(frames) + len(arrays) != len(users) or not all(user in body.items for user in arrays):
@@ -33,15 +32,8 @@ def with_arrays_apart(body: Scope) -> Scope:
         user: replace(user, opcode="mov.u64", operands=_ARRAY_ADDRESS.sub(r"\1, array_at_\2", user.operands))
         for user in arrays
     }
+    others = {name: variable for name, variable in body.variables.items() if variable is not depot}
     items = [
         moves.get(item, item) if isinstance(item, Statement) else item for item in body.items if item not in frames
     ]
-    return replace(body, items=items, variables=body.variables | variables)
-
-
-def _statements(scope: Scope) -> Iterator[Statement]:
-    for item in scope.items:
-        if isinstance(item, Scope):
-            yield from _statements(item)
-        elif isinstance(item, Statement):
-            yield item
+    return replace(body, items=items, variables=others | variables)

@@ -14,6 +14,7 @@ import numpy as np
 
 from tensorcraft.common.arrays import Array
 from tensorcraft.common.division import round_up
+from tensorcraft.sim.malloc_pool import MallocPool
 from tensorcraft.sim.textures import Texture
 
 ALIGNMENT = 1 << 16  # of every allocation: more than CUDA's 256 bytes, and a whole page on any host
@@ -35,6 +36,15 @@ class Allocation:
     @property
     def size(self) -> int:
         return self.data.size
+
+
+@dataclass
+class Limits:
+    """CUDA's defaults. A program changes the first two with `cudaDeviceSetLimit`."""
+
+    stack: int = 1024  # bytes for each thread
+    malloc: int = 8 << 20  # bytes that kernels may hold from `malloc`
+    prints: int | None = 1000  # the `printf` calls of one launch that are shown; a whole program has no limit
 
 
 class Addresses:
@@ -59,6 +69,8 @@ class Heap:
     def __init__(self, is_host_address: Callable[[int], bool] = lambda address: False) -> None:
         self.is_host_address = is_host_address
         self.textures: dict[int, Texture] = {}  # by handle
+        self.limits = Limits()
+        self.malloc_pool = MallocPool(lambda size: self.allocate("`malloc` memory", size).base)
         self._addresses = Addresses(_DEVICE_ADDRESSES)
         self._allocations: list[Allocation] = []  # by address
 

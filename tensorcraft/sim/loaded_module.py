@@ -9,6 +9,7 @@ from tensorcraft.sim.ptx import parse, source_name
 class LoadedModule:
     def __init__(self, ptx: str, heap: Heap) -> None:
         self.heap = heap
+        heap.limits.prints = None
         declared = [variable for variable in parse(ptx).variables.values() if variable.space in ("global", "const")]
         self.variables = {
             variable.name: heap.allocate(source_name(variable), variable.size or 0, variable.space, initialized=True)

@@ -55,7 +55,7 @@ def _loop(body: list[BasicBlock]) -> Loop:
 def _deciding_registers(body: list[BasicBlock]) -> list[int] | None:
     writers: dict[int, list[Instruction]] = {}
     for instruction in (item for block in body for item in block.body):
-        if instruction.opcode.startswith("st.param"):  # a call, whose arguments and result go through memory
+        if instruction.opcode.startswith("st.param"):  # a call, whose structs go through memory
             return None
         for slot in writes(instruction):
             writers.setdefault(slot, []).append(instruction)

@@ -11,10 +11,14 @@ from tensorcraft.sim.linked import (
     Instruction,
     Linked,
     Negated,
+    Operand,
+    Register,
     Word,
     items,
 )
-from tensorcraft.sim.values import TYPES
+from tensorcraft.sim.values import TYPES, Unsupported
+
+_VERBS = {"ld": "reads", "ldu": "reads", "st": "writes", "atom": "updates", "red": "updates"}
 
 
 def lowered(instruction: Instruction, linked: Linked) -> Code:
@@ -24,9 +28,7 @@ def lowered(instruction: Instruction, linked: Linked) -> Code:
     `await`: see instructions/signals.py.
     """
     if instruction.guard and instruction.name in COLLECTIVES | WARP_WIDE | {"suld", "sust"}:
-        past = linked.new_label()
-        skip = Instruction("bra", [past], instruction.line, Negated(instruction.guard))
-        return [skip, *lowered(replace(instruction, guard=None), linked), past]
+        return under_guard(instruction, lowered(replace(instruction, guard=None), linked), linked)
     is_named_barrier = instruction.name in ("bar", "barrier") and len(instruction.operands) == 2
     if is_named_barrier and "sync" in instruction.modifiers:
         return [replace(instruction, opcode="bar.arrive"), Instruction("await.named", [], instruction.line)]
@@ -35,6 +37,41 @@ def lowered(instruction: Instruction, linked: Linked) -> Code:
     if instruction.opcode.startswith(("suld.b.", "sust.b.")):
         return _surface_access(instruction, linked)
     return [instruction]
+
+
+def under_guard(instruction: Instruction, code: Code, linked: Linked) -> Code:
+    """The code that replaces an instruction, with a branch around it if the instruction has a guard."""
+    if instruction.guard is None:
+        return code
+    past = linked.new_label()
+    return [Instruction("bra", [past], instruction.line, Negated(instruction.guard)), *code, past]
+
+
+def with_parameters_in_registers(instruction: Instruction, parameters: set[Operand]) -> Instruction:
+    """A load or a store of one of these parameters becomes a move."""
+    uses = [each for each in instruction.operands if (each.base if isinstance(each, Address) else each) in parameters]
+    if not uses:
+        return instruction
+    place = uses[0]
+    is_whole = isinstance(place, Address) and place.offset == 0 and not instruction.choice("v2", "v4")
+    if not is_whole or instruction.name not in ("ld", "st"):
+        raise Unsupported(f"`{instruction.opcode}` on the address or on a part of a scalar parameter")
+    operands = [each.base if isinstance(each, Address) else items(each)[0] for each in instruction.operands]
+    return replace(instruction, opcode=f"mov.{instruction.types[0]}", operands=operands)
+
+
+def block_checks(instruction: Instruction) -> Code:
+    """What must come before an instruction that may access a block from `malloc`: see instructions/malloc.py."""
+    spaces = {word.partition("::")[0] for word in instruction.modifiers}
+    if instruction.name not in _VERBS or not instruction.types or spaces & {"shared", "local", "param", "const"}:
+        return []
+    count = int((instruction.choice("v2", "v4", "v8") or "v1")[1])
+    width = Word(str(count * TYPES[instruction.types[0]].itemsize))
+    return [
+        Instruction(f"checkblock.{_VERBS[instruction.name]}", [place, width], instruction.line, instruction.guard)
+        for place in instruction.operands
+        if isinstance(place, Address) and isinstance(place.base, Register)
+    ]
 
 
 def _surface_access(instruction: Instruction, linked: Linked) -> Code:

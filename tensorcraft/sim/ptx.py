@@ -2,9 +2,10 @@
 
 import math
 import re
+import zlib
 from bisect import bisect
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
 
@@ -12,6 +13,8 @@ from tensorcraft.common.division import round_up
 from tensorcraft.sim.values import TYPES, Unsupported, integer, literal_bytes
 
 SOURCE_NAME = "kernel.cu"
+_FIRST_FUNCTION_ADDRESS = 1 << 40
+_FUNCTION_ALIGNMENT = 16
 
 
 class CalledLine(int):
@@ -52,6 +55,12 @@ class Variable:
     alignment: int
     constants: bytes = b""
     pointers: tuple[Pointer, ...] = ()
+    is_scalar: bool = False
+
+    @property
+    def register_kind(self) -> str:
+        """Of a register that holds a scalar's value, or the address of any other variable."""
+        return f"b{8 * self.size}" if self.is_scalar and self.size else "b64"
 
     def contents(self, addresses: Mapping[str, int]) -> bytes:
         """What the variable starts with, given where the others are."""
@@ -93,6 +102,17 @@ class Scope:
     registers: dict[str, str] = field(default_factory=dict)  # a numbered family is stored as `%r<>`
     variables: dict[str, Variable] = field(default_factory=dict)
     jump_tables: dict[str, list[str]] = field(default_factory=dict)
+    prototypes: dict[str, list[list[Variable]]] = field(default_factory=dict)  # the results and the parameters
+
+    def with_inner_scopes(self) -> Iterator["Scope"]:
+        yield self
+        for item in self.items:
+            if isinstance(item, Scope):
+                yield from item.with_inner_scopes()
+
+    def statements(self) -> list[Statement]:
+        """Those of the inner scopes too, which come last."""
+        return [item for scope in self.with_inner_scopes() for item in scope.items if isinstance(item, Statement)]
 
 
 @dataclass
@@ -100,6 +120,7 @@ class Function:
     parameters: list[Variable]
     results: list[Variable]
     body: Scope
+    is_kernel: bool
     cluster: tuple[int, ...] = ()
 
 
@@ -107,6 +128,17 @@ class Function:
 class Module:
     functions: dict[str, Function]
     variables: dict[str, Variable]
+    function_names: set[str]  # also of the functions that are only declared
+    functions_in_initializers: set[str]
+
+    @property
+    def calls_malloc(self) -> bool:
+        return not self.function_names.isdisjoint(("malloc", "__nv_aligned_device_malloc"))
+
+
+def function_address(name: str) -> int:
+    """It depends only on the name, so it is the same in every launch. No array lies at these addresses."""
+    return _FIRST_FUNCTION_ADDRESS + _FUNCTION_ALIGNMENT * zlib.crc32(name.encode())
 
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
@@ -116,8 +148,9 @@ _TOKEN = re.compile(
     | (?P<location>\.loc\b[^\n]*)
     | (?P<brace>[{}])
     | (?P<table>[\w$]+)\s*:\s*\.branchtargets(?P<targets>[^;]*);
+    | (?P<prototype>[\w$]+)\s*:\s*\.callprototype(?P<signature>[^;]*);
     | (?P<label>[\w$]+)\s*:(?!:)
-    | (?:\.(?:visible|extern|weak)\s+)?\.(?:entry|func)\b(?P<header>(?:"\s*;|[^{;])*+)(?P<opens>[{;])
+    | (?:\.(?:visible|extern|weak)\s+)?\.(?P<role>entry|func)\b(?P<header>(?:"\s*;|[^{;])*+)(?P<opens>[{;])
     | (?P<statement>[^;]+);
     )""",
     re.X,
@@ -131,6 +164,7 @@ _VARIABLE = re.compile(
     r"((?:\.align\s+\w+\s*|\.attribute\s*\([^)]*\)\s*|\.[\w:]+\s*)++)([\w$%]+)\s*((?:\[[\w\s]*\]\s*)*)(?:=(.*))?$", re.S
 )
 _POINTER = re.compile(r"(?:(0[xX][fF]{2}(?:00){0,7})\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+?(-?\d\w*))?\)?")
+_BYTES = re.compile(r"\s*\{(?:(?:0|[1-9][0-9]{0,2}), )*+(?:0|[1-9][0-9]{0,2})\}")
 _CARRY = "%carry"
 _SPACES = ("param", "shared", "local", "const", "global")
 
@@ -141,6 +175,7 @@ def parse(text: str) -> Module:
     locations = _Locations(text)
     scopes = [Scope()]
     functions: dict[str, Function] = {}
+    function_names = set()
     position = 0
     line_ends = [end.start() for end in re.finditer("\n", text)]
     while position < len(text):
@@ -160,19 +195,37 @@ def parse(text: str) -> Module:
             scopes.pop()
         elif token["table"]:
             scopes[-1].jump_tables[token["table"]] = re.findall(r"[\w$]+", token["targets"])
+        elif token["prototype"]:
+            results, _, parameters = _groups(_HEADER, token["signature"])
+            scopes[-1].prototypes[token["prototype"]] = [_variables(results), _variables(parameters)]
         elif token["label"]:
             scopes[-1].items.append(token["label"])
-        elif token["opens"] == "{":
+        elif token["opens"]:
             results, name, parameters = _groups(_HEADER, token["header"])
-            scopes.append(Scope())
-            functions[name] = Function(_variables(parameters), _variables(results), scopes[-1])
-            functions[name].cluster = tuple(map(int, re.findall(r"\d+", "".join(_CLUSTER.findall(token["header"])))))
+            function_names.add(name)
+            if token["opens"] == "{":
+                scopes.append(Scope())
+                cluster = tuple(map(int, re.findall(r"\d+", "".join(_CLUSTER.findall(token["header"])))))
+                is_kernel = token["role"] == "entry"
+                functions[name] = Function(_variables(parameters), _variables(results), scopes[-1], is_kernel, cluster)
         elif token["statement"]:
             ptx_line = bisect(line_ends, token.start("statement")) + 1
             _add_statement(scopes, token["statement"].strip(), locations.line, ptx_line)
     if len(scopes) > 1:
         raise Unsupported("PTX with a `{` that is never closed")
-    return Module(functions, scopes[0].variables)
+    declared = scopes[0].variables
+    in_initializers = {pointer.target for variable in declared.values() for pointer in variable.pointers}
+    variables = {name: _with_function_addresses(variable, function_names) for name, variable in declared.items()}
+    return Module(functions, variables, function_names, in_initializers & function_names)
+
+
+def _with_function_addresses(variable: Variable, function_names: set[str]) -> Variable:
+    to_functions = tuple(pointer for pointer in variable.pointers if pointer.target in function_names)
+    if not to_functions:
+        return variable
+    addresses = {pointer.target: function_address(pointer.target) for pointer in to_functions}
+    others = tuple(pointer for pointer in variable.pointers if pointer.target not in function_names)
+    return replace(variable, constants=replace(variable, pointers=to_functions).contents(addresses), pointers=others)
 
 
 class _Locations:
@@ -213,7 +266,7 @@ def _add_statement(scopes: list[Scope], text: str, line: int, ptx_line: int) -> 
         guard, opcode, operands = _groups(_INSTRUCTION, text)
         operands = _naming_the_carry(opcode, operands, scopes[1])
         scope.items.append(Statement(opcode, operands, "".join(guard.split()), line, ptx_line))
-    elif not text.startswith((".pragma", ".callprototype", ".calltargets", ".alias")):
+    elif not text.startswith((".pragma", ".calltargets", ".alias")):
         variable = _variable(text)
         scope.variables[variable.name] = variable
 
@@ -257,11 +310,14 @@ def _variable(text: str) -> Variable:
         integer(alignment[1]) if alignment else width * TYPES[kind].itemsize,
         constants,
         pointers,
+        is_scalar=not extents and width == 1,
     )
 
 
 def _initializer(text: str, kind: str) -> tuple[bytes, tuple[Pointer, ...]]:
     size, constants, pointers = TYPES[kind].itemsize, bytearray(), []
+    if kind in ("b8", "u8") and _BYTES.fullmatch(text):  # the compiler's large tables
+        return bytes(int(number) % 256 for number in text.strip()[1:-1].split(",")), ()
     for item in re.findall(r"[^{},]+", "".join(text.split())):
         if pointer := _POINTER.fullmatch(item):
             mask, target, offset = pointer.groups()

@@ -19,7 +19,7 @@ BIAS = model("bias.grid")
 STUDENTS = {
     "a": {"add-naive": ADD, WRITTEN: "Padding."},
     "b": {"bias-grid": BIAS},
-    "c": {"add-naive": edited(ADD, "    if (i", "    z[i] = *(float*)malloc(4);\n    if (i")},
+    "c": {"add-naive": edited(ADD, "    if (i", '    asm volatile("pmevent 1;");\n    if (i')},
     "d": {"add-naive": edited(ADD, "    if (i", "    while (*(volatile const float*)x < 99) {}\n    if (i")},
 }
 AUTOGRADE = [sys.executable, "-m", "nbgrader", "autograde", FIRST]

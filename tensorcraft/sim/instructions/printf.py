@@ -54,6 +54,11 @@ def formatted(template: bytes, read_arguments: Callable[[int, int], bytes], stri
     return _CONVERSION.sub(convert, template).decode(errors="replace")
 
 
+def argument_count(template: bytes) -> int:
+    conversions = [match[0] for match in _CONVERSION.finditer(template) if match["letter"] != b"%"]
+    return sum(1 + conversion.count(b"*") for conversion in conversions)
+
+
 def _snprintf(conversion: bytes, *arguments: Any) -> bytes:
     buffer = ctypes.create_string_buffer(MAX_FIELD + _LONGEST_NUMBER)
     size = ctypes.pythonapi.PyOS_snprintf(buffer, ctypes.c_size_t(len(buffer)), conversion, *arguments)
