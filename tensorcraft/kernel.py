@@ -14,7 +14,8 @@ from tensorcraft.runtime.backends.backend import Launch
 from tensorcraft.runtime.backends.interop import library_of, to_host
 from tensorcraft.runtime.backends.simulated import SimulatedBackend
 from tensorcraft.runtime.backends.tensor_maps import array_in
-from tensorcraft.runtime.compiling.compiler import Compiled, CompiledKernel, compile_users_kernels
+from tensorcraft.runtime.compiling.compiler import Compiled, CompiledKernel, HostCode, compile_users_kernels
+from tensorcraft.runtime.compiling.host_code import compile_with_host_code
 from tensorcraft.runtime.devices import SIMULATOR, Device, Extents, checked_geometry
 from tensorcraft.runtime.dispatch.array_libraries import Library, common_library
 from tensorcraft.runtime.dispatch.plan import Slot
@@ -32,6 +33,7 @@ class Kernel:
     """The `__global__` function `name` of some CUDA C++ source. For a template, write "scale<4>".
 
     Kernels that are given the same `module` of names are compiled together, and share their `__device__` variables.
+    The source may have host code too, if nvcc is installed. That code is never run.
     """
 
     def __init__(self, source: str, name: str, *, module: Sequence[str] = ()) -> None:
@@ -40,8 +42,12 @@ class Kernel:
             raise TypeError(f"Kernel takes two strings, the CUDA C++ text and a kernel's name, not {given}.")
         self.source = source
         self.name = name
-        self._names = tuple(dict.fromkeys((*module, name)))  # without repeats
-        self.warnings = _compile(source, self._names, choose().device.architecture).warnings
+        self._join(module)
+
+    def _join(self, module: Sequence[str]) -> None:
+        names = tuple(dict.fromkeys((*module, self.name)))  # without repeats
+        self.warnings = compiled_module(self.source, names, choose().device.architecture).warnings
+        self._names = names
 
     def __repr__(self) -> str:
         device = choose().device
@@ -146,7 +152,7 @@ class Kernel:
             library.leave_device(previous_device)
 
     def _compiled_for(self, device: Device) -> CompiledKernel:
-        return _compile(self.source, self._names, device.architecture).kernels[self.name]
+        return compiled_module(self.source, self._names, device.architecture).kernels[self.name]
 
     def _checked_launch(
         self, device: Device, grid: Extents, block: Extents, arguments: Sequence[Any], shared: int
@@ -161,6 +167,10 @@ def _is_on_gpu(value: Any) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _compile(source: str, names: tuple[str, ...], architecture: str) -> Compiled:
+def compiled_module(source: str, names: tuple[str, ...], architecture: str) -> Compiled:
     with working(f"Compiling {', '.join(names)}"):
-        return shared_worker().compile(compile_users_kernels, source, names, architecture)
+        try:
+            return shared_worker().compile(compile_users_kernels, source, names, architecture)
+        except HostCode as error:
+            refusal = error
+        return compile_with_host_code(source, names, architecture, refusal)

@@ -11,8 +11,8 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
 
+from tensorcraft.compiled_cell import CompiledCell
 from tensorcraft.display.errors import shorten_errors
-from tensorcraft.kernel import Kernel
 from tensorcraft.paths import RECORDED
 from tensorcraft.runtime.compiling.declarations import kernel_declarations
 from tensorcraft.runtime.compiling.source_text import checked_source, with_plain_magic_line
@@ -48,22 +48,26 @@ class KernelMagics(Magics):
 
     @cell_magic
     def cuda(self, line: str, cell: str) -> None:
-        """Compile the cell, and make each of its kernels a `tc.Kernel` variable of the same name."""
+        """Compile the cell, and make each of its kernels a `tc.Kernel` variable of the same name.
+
+        A template gives a kernel for its arguments, as in `scale[4]`.
+        """
+        source = checked_source(numbered_as_shown(cell))
         if line.strip():
             raise UsageError("%%cuda takes no arguments: each kernel becomes a variable of its own name.")
-        source = checked_source(numbered_as_shown(cell))
-        declarations = [declaration for declaration in kernel_declarations(source) if not declaration.is_template]
-        names = [declaration.name for declaration in declarations]
-        if len({declaration.qualified_name for declaration in declarations}) > len(set(names)):
+        declarations = kernel_declarations(source)
+        names = {declaration.name for declaration in declarations}
+        if len({declaration.qualified_name for declaration in declarations}) > len(names):
             raise UsageError("Each kernel becomes a variable of its own name, so give the kernels different names.")
         if not names:
             raise UsageError('The cell defines no kernel. Write one as `extern "C" __global__ void name(...) {...}`.')
         for name in names:
             self.shell.user_ns.pop(name, None)  # after a failed compile, the old kernel must not run instead
-        for name in names:
-            kernel = self.shell.user_ns[name] = Kernel(source, name, module=names)
+        compiled = CompiledCell(source, declarations)
+        self.shell.user_ns.update(compiled.variables)
+        for kernel in compiled.variables.values():
             print(kernel)
-        for warning in kernel.warnings:
+        for warning in compiled.warnings:
             print(f"warning, line {warning.line}: {warning.message}")
 
     @cell_magic

@@ -8,6 +8,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from sources import PASTINGS
 
+import tensorcraft as tc
 from autograde.catalog import EXERCISES
 from autograde.notebook.answers import body
 from autograde.notebook.cells import read_cells
@@ -70,3 +71,51 @@ def test_a_kernel_in_a_namespace_becomes_a_variable(shell, source):
 def test_two_kernels_cannot_share_a_variable(shell):
     with pytest.raises(UsageError, match="different names"):
         shell.run_cell_magic("cuda", "", f"namespace mine {{ {KERNEL} }}\n{KERNEL}")
+
+
+FILL = "template <class T, int VALUE, bool MINUS = false> __global__ void fill(T* x) { *x = MINUS ? -VALUE : VALUE; }"
+
+
+@pytest.mark.parametrize("more", ["", "void launch(float* x) { fill<float, 1><<<1, 1>>>(x); }"], ids=["alone", "host"])
+def test_a_template_gives_a_kernel_for_its_arguments(shell, more, capsys):
+    shell.run_cell_magic("cuda", "", f"namespace mine {{ {FILL} }} using namespace mine;\n{KERNEL}\n{more}")
+    assert "fill is a template" in capsys.readouterr().out
+    fill, x = shell.user_ns["fill"], np.zeros(1, np.float32)
+    fill[np.float32, 3, True].launch(1, 1, x)
+    assert x[0] == -3
+    assert fill["float", 3, True] is fill[float, np.int64(3), True] is fill[x.dtype, 3, True]
+    shell.user_ns["k"].launch(1, 1, x)
+    assert x[0] == 1
+
+
+def test_a_template_is_not_used_without_its_arguments(shell):
+    shell.run_cell_magic("cuda", "", FILL)
+    fill = shell.user_ns["fill"]
+    with pytest.raises(TypeError, match="arguments first"):
+        fill.launch(1, 1, np.zeros(1, np.float32))
+    with pytest.raises(TypeError, match=r"and not 1\.5"):
+        fill[float, 1.5]
+    with pytest.raises(tc.KernelError, match="not that of one kernel"):
+        fill[3]
+
+
+def test_an_error_in_or_beside_a_template_has_its_line(shell):
+    with pytest.raises(tc.KernelError, match="line 3"):
+        shell.run_cell_magic("cuda", "", f"{FILL}\nconstexpr int N = missing;")
+    shell.run_cell_magic("cuda", "", FILL.replace("VALUE;", "missing;"))
+    with pytest.raises(tc.KernelError, match=r'line 2.*"missing" is undefined'):
+        shell.user_ns["fill"][float, 1]
+
+
+def test_a_templates_kernels_share_the_cells_variables(shell):
+    source = """__device__ int total;
+    template <int STEP> __global__ void add() { total += STEP; }
+    __global__ void read(int* x) { *x = total; }"""
+    shell.run_cell_magic("cuda", "", source)
+    with pytest.warns(UserWarning, match="start afresh"):
+        kernels = [shell.user_ns["add"][step] for step in (1, 10)]
+    for kernel in kernels:
+        kernel.launch(1, 1)
+    x = np.zeros(1, np.int32)
+    shell.user_ns["read"].launch(1, 1, x)
+    assert x[0] == 11

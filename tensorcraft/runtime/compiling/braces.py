@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from tensorcraft.runtime.compiling import lexing
 
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
 _LABEL = re.compile(r"case\b|\w+\s*:(?!:)")  # often indented less than the statements around it
 _TAB_WIDTH = 4
 
@@ -29,7 +28,7 @@ class _OpenBlock:
 
 def unclosed_block(source: str) -> UnclosedBlock | None:
     """None if the text has as many `}` as it needs."""
-    code = lexing.blanked(_DIRECTIVE, lexing.code_of(source))
+    code = lexing.without_directives(lexing.code_of(source))
     if code.count("{") <= code.count("}"):
         return None
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -47,14 +47,27 @@ class UndefinedName(KernelError):
     """The source compiles, but lacks a kernel or constant that was asked for."""
 
 
+class HostCode(KernelError):
+    """NVRTC has refused host code, or a header that nvcc may have."""
+
+
+# Takes the source, the architecture, the expressions to mangle, and a text to append. Raises its errors as findings.
+Compiler = Callable[[str, str, Sequence[str], str], nvrtc.Output]
+
+
 def compile_kernels(source: str, names: Sequence[str], architecture: str, constants: Sequence[str] = ()) -> Compiled:
-    """Compile, and look up the named kernels and the values of the named integer constants."""
+    """Compile with NVRTC, and look up the named kernels and the values of the named integer constants."""
+    return compile_with(_run_nvrtc, source, names, architecture, constants)
+
+
+def compile_with(
+    compiler: Compiler, source: str, names: Sequence[str], architecture: str, constants: Sequence[str] = ()
+) -> Compiled:
     source = checked_source(source)
     declarations = {name: _declaration_of(name, source) for name in names}
     expressions = [*names, *map(probe.of_signature, names), *map(probe.of_constant, constants)]
-    _load_compiler_files()
     with working(f"Compiling {', '.join(name.partition('<')[0] for name in names)}"):
-        output = _run_compiler(source, architecture, expressions, _using_directives(declarations))
+        output = compiler(source, architecture, expressions, _using_directives(declarations))
     _check_device_variables(output.ptx)
 
     kernels = {name: _find_kernel(name, declarations[name], source, output) for name in names}
@@ -100,8 +113,9 @@ def _using_directives(declarations: Mapping[str, Declaration | None]) -> str:
     return "".join(f"\n\nusing namespace {namespace};" for namespace in dict.fromkeys(namespaces))
 
 
-def _run_compiler(source: str, architecture: str, expressions: Sequence[str], ending: str) -> nvrtc.Output:
-    """Runs NVRTC so that it can read only the allowed headers. Raises its errors as findings."""
+def _run_nvrtc(source: str, architecture: str, expressions: Sequence[str], ending: str) -> nvrtc.Output:
+    """Runs NVRTC so that it can read only the allowed headers."""
+    _load_compiler_files()
     disarmed = includes.disarm(source + ending)
     output = confinement.confined(
         lambda: nvrtc.run(disarmed, architecture, expressions, {"tc_probe": probe.HEADER}), nvrtc.header_folders()
@@ -110,8 +124,12 @@ def _run_compiler(source: str, architecture: str, expressions: Sequence[str], en
         return output
     if failure := diagnostics.lookup_failure(output.log):
         raise UndefinedName(failure)
-    refused_lines = {number for number, text in enumerate(disarmed.split("\n"), start=1) if includes.MARKER in text}
-    raise KernelError(diagnostics.errors(output.log, source, refused_lines))
+    findings = diagnostics.errors(output.log, source, includes.refused_lines(disarmed))
+    is_refused = any(finding.kind == "refused" for finding in findings)
+    has_other_headers = is_refused and disarmed != includes.disarm(source + ending, includes.is_installed_header)
+    if has_other_headers or diagnostics.mentions_host_code(output.log):
+        raise HostCode(findings)
+    raise KernelError(findings)
 
 
 def _check_device_variables(ptx: str) -> None:
@@ -123,7 +141,7 @@ def _check_device_variables(ptx: str) -> None:
 
 def _local_bytes(ptx: str, symbol: str) -> int:
     """Of the kernel, or of a function that was not inlined. The size that ptxas reports wraps around at 4 GB."""
-    other_kernels = rf"\.entry (?!{re.escape(symbol)}\().*?\n}}"
+    other_kernels = rf"\.entry (?!{re.escape(symbol)}\()[\w$]+\(.*?\n}}"
     return max(map(int, _LOCAL_ARRAY.findall(re.sub(other_kernels, "", ptx, flags=re.S))), default=0)
 
 

@@ -16,6 +16,7 @@ _LOOSE_LAUNCH = re.compile(
     re.I | re.M,
 )
 _SCOPE = re.compile(r"(?:\bnamespace\s+(?P<namespace>\w[\w\s:]{0,200}))?\{|\}")
+_MAIN = re.compile(r"\b(?:int|auto|void)\s+main\s*\([^;{}]*\{")
 _TOKEN = re.compile(r"\w+|::|\S")
 # These can come between `__global__` and the kernel's name, and have parentheses of their own.
 _ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__attribute__"}
@@ -70,6 +71,13 @@ def kernel_declarations(source: str) -> list[Declaration]:
         namespaces = (*_namespaces_at(code, keyword.start()), *qualifiers)
         declarations.append(Declaration(name, line, parameter_names, "template" in before_keyword, namespaces))
     return declarations
+
+
+def defines_main(source: str) -> bool:
+    """Whether the source is a whole program. A `main` in a namespace or a class does not make it one."""
+    code = lexing.without_directives(lexing.code_of(source))
+    places = (definition.start() for definition in _MAIN.finditer(code))
+    return any(code.count("{", 0, place) == code.count("}", 0, place) for place in places)
 
 
 def _comments(source: str) -> Iterator[tuple[int, str]]:

@@ -12,7 +12,7 @@ MAX_REPORTED = 5
 _MAX_MESSAGE_CHARACTERS = 300
 _MAX_LOG_CHARACTERS = 500
 _EXAMPLE_HEADERS = (*CUDA_HEADERS[:7], "cub/cub.cuh", "cuda/std/array")
-_NAME_MAP = "__nv_name_map"  # the file name that NVRTC gives to the expressions that we ask it to mangle
+NAME_MAP = "__nv_name_map"  # the file name that NVRTC gives to the expressions that we ask it to mangle
 _MESSAGE = re.compile(
     r"^(?:(?P<file>\S[^\n]*?)\((?P<line>\d+)\): |(?P<at_end>At end of source: ))?"
     r"(?:catastrophic |internal )?(?P<severity>error|warning)(?: #[\w-]+)?: (?P<text>.*)",
@@ -20,6 +20,7 @@ _MESSAGE = re.compile(
 )
 _PTXAS_ERROR = re.compile(r"^ptxas (?:.*?line \d+; )?(?:error|fatal) *: (?!Ptx assembly aborted)(.*)", re.M)
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x[0-9a-f]+) bytes, (0x[0-9a-f]+) max\)")
+_HOST_CODE = re.compile(r'not allowed in JIT mode|identifier "CU[a-z]\w+" is undefined')
 _CALLING_LINE = re.compile(rf"at line (\d+) of {re.escape(SOURCE_NAME)}")
 # By a part of the compiler's message.
 _ADVICE = {
@@ -32,6 +33,8 @@ _ADVICE = {
     "must have pointer-to-object type": "A matrix is a flat pointer: write `x[row * cols + col]`, not `x[row][col]`.",
     '"cdiv" is undefined': "`cdiv` exists only in the launch comment. In the kernel, write `(n + d - 1) / d`.",
     "considered a host function": "Mark a kernel `__global__` and a helper `__device__`. Leave out host code.",
+    "calling a __host__ function": "Mark a helper `__device__` if a kernel calls it.",
+    '" was not found': "Only the headers of C++, CUDA and the course can be included. Paste the text of any other.",
     "must have a constant value": "An array's size must be known when compiling: use a `constexpr int`.",
 }
 
@@ -67,12 +70,17 @@ def errors(log: str, source: str, refused_lines: set[int]) -> list[Finding]:
 def lookup_failure(log: str) -> Finding | None:
     """Why a kernel or constant could not be looked up; None if the source has errors of its own."""
     messages = _messages(log, "error")
-    if not messages or any(message["file"] != _NAME_MAP for message in messages):
+    if not messages or any(message["file"] != NAME_MAP for message in messages):
         return None
     if missing := re.search(r'identifier "(\w+)" is undefined', log):
         return Finding("compile", None, f"The source defines no `{missing[1]}`.", _advice(missing[0]))
     reason = messages[0]["text"]
     return Finding("compile", None, f"A name is not that of one kernel or of an integer constant: {reason}.")
+
+
+def mentions_host_code(log: str) -> bool:
+    """Whether NVRTC has met a function or a variable of the host, or a type of the driver, such as CUtensorMap."""
+    return any(_HOST_CODE.search(message["text"]) for message in _messages(log.replace("\0", ""), "error"))
 
 
 def warnings(log: str) -> list[Finding]:

@@ -7,6 +7,7 @@ error on that line.
 """
 
 import re
+from collections.abc import Callable
 
 from tensorcraft.paths import INCLUDE
 
@@ -88,15 +89,23 @@ _DIRECTIVE = re.compile(
     rf"(?:{_spellings('#', '%:', '??=', '*/')}){_GAP}"
     rf"(?=(?:{_spellings('include', 'include_next', 'import', 'embed')})\b)"
 )
-_PLAIN = re.compile(r'include[ \t]*(?:<([\w./]+)>|"([\w./]+)")')
+_PLAIN = re.compile(r'include[ \t]*(?:<([\w./+-]+)>|"([\w./+-]+)")')
 
 
-def disarm(source: str) -> str:
+def is_installed_header(name: str) -> bool:
+    """Whether the name stays within the compiler's own folders. nvcc may read those for a user's own source."""
+    return not name.startswith("/") and ".." not in name
+
+
+def disarm(source: str, is_allowed: Callable[[str], bool] = ALLOWED.__contains__) -> str:
     """The source, with every directive renamed that could open a file that is not allowed."""
 
     def rename(match: re.Match[str]) -> str:
         plain = _PLAIN.match(source, match.end())
-        is_allowed = plain is not None and (plain[1] or plain[2]) in ALLOWED
-        return match[0] if is_allowed else match[0] + MARKER
+        return match[0] if plain and is_allowed(plain[1] or plain[2]) else match[0] + MARKER
 
     return _DIRECTIVE.sub(rename, source)
+
+
+def refused_lines(disarmed: str) -> set[int]:
+    return {number for number, text in enumerate(disarmed.split("\n"), start=1) if MARKER in text}

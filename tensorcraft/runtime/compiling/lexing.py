@@ -13,6 +13,11 @@ COMMENT_OR_LITERAL = re.compile(f"{COMMENT}|{LITERAL}", re.S)
 _DISABLED = re.compile(
     r"^[ \t]*#[ \t]*if[ \t]+0\b.*\n(?:(?![ \t]*#[ \t]*(?:if|el|endif)).*\n)*+(?=[ \t]*#[ \t]*e)", re.M
 )
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
+
+
+def without_directives(code: str) -> str:
+    return blanked(_DIRECTIVE, code)
 
 
 def without_disabled_lines(source: str) -> str:

@@ -106,15 +106,20 @@ def run(source: str, architecture: str, names: Sequence[str] = (), headers: dict
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _options(architecture: str, pre_included: Sequence[str]) -> list[str]:
-    options = [
+def common_options(architecture: str) -> list[str]:
+    """Those that nvcc takes too."""
+    return [
         f"-arch={architecture}",
         "-std=c++17",
         "-lineinfo",
         "--ptxas-options=-v",  # report registers, spills and shared memory
-        "--no-cache",  # a result from the driver's cache would come without that report
         "-diag-suppress=177,550",  # unused variables: every unfinished exercise has many
     ]
+
+
+def _options(architecture: str, pre_included: Sequence[str]) -> list[str]:
+    # A result from the driver's cache would come without the report of ptxas.
+    options = [*common_options(architecture), "--no-cache"]
     if sys.platform == "linux":
         options.append("--device-int128")
     options += [f"-I{folder}" for folder in header_folders()]

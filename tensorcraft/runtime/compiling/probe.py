@@ -91,6 +91,11 @@ class Parameter:
         return f"{qualifier}{self.element or 'void'}* {self.name}"
 
 
+def type_name(dtype: DType) -> str | None:
+    """The C++ type of a dtype's elements, if it has one."""
+    return next((name for name in reversed(_DTYPES) if _DTYPES[name] == dtype), None)
+
+
 def of_signature(kernel: str) -> str:
     """An expression whose mangled name has one number for each of the kernel's parameters."""
     return f"&tc_probe<decltype(tc_signature({kernel}))>"
