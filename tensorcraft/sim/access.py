@@ -20,7 +20,7 @@ from tensorcraft.sim.tensor_maps import CHUNK
 # The shadow memory of global memory is kept from batch to batch. Each newly touched cell is charged for its shadow, so
 # that the budget limits the simulator's memory as well as its time.
 _COST_OF_A_GLOBAL_CELL = 20
-_COST_OF_A_NEW_SHADOW_CELL = {"reads": 360, "writes": 180}
+COST_OF_A_NEW_SHADOW_CELL = {"reads": 360, "writes": 180}
 
 _WORD_BYTES = 4
 # Shared arrays lie in the upper half of their address windows, so this bit is set in their addresses: see memory.py.
@@ -257,10 +257,15 @@ def _charge(state: State, access: Access, verb: str) -> None:
     """Charge an access to global memory to the budget."""
     if access.region.space == "global":
         cells = access.lanes.count * (access.width // state.cell_size)
-        uncharged_cells = access.region.size // state.cell_size - state.cells_touched[access.region, verb]
-        maybe_new = min(cells, uncharged_cells)
-        state.cells_touched[access.region, verb] += maybe_new
-        state.spent += _COST_OF_A_GLOBAL_CELL * cells + _COST_OF_A_NEW_SHADOW_CELL[verb] * maybe_new
+        state.spent += _COST_OF_A_GLOBAL_CELL * cells
+        charge_new_cells(state, access.region, verb, cells)
+
+
+def charge_new_cells(state: State, region: Region, verb: str, cells: int) -> None:
+    """Any cell may be new, until as many have been charged as the region has."""
+    maybe_new = min(cells, region.size // state.cell_size - state.cells_touched[region, verb])
+    state.cells_touched[region, verb] += maybe_new
+    state.spent += COST_OF_A_NEW_SHADOW_CELL[verb] * maybe_new
 
 
 def _is_checked_for_races(state: State, region: Region) -> bool:

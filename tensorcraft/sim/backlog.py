@@ -5,7 +5,7 @@ Until then an array's accesses wait in its backlog. Most are never recorded, bec
 comes first. Those to global memory may wait long, so they are packed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.memory import Access, Region, RepeatedAccess
 from tensorcraft.sim.owners import Owners, marks_of
 from tensorcraft.sim.shadow import NO_BYTES, Span, covering, overlap
+from tensorcraft.sim.usage import Usage
 
 # A backlog may take about as much memory as the shadow memory that it saves.
 _BYTES_FOR_EACH_BYTE = 4
@@ -104,9 +105,6 @@ class Backlog:
         self._unclaimed_span = self._dropped_span = NO_BYTES
         self.is_open = True  # whether it still takes accesses
 
-    def __iter__(self) -> Iterator[Entry]:
-        return iter(self._entries)
-
     def add(self, entry: Entry, marks: Array) -> bool:
         """Take an access if it cannot race. Otherwise close, and leave it to the exact test."""
         access = entry.access()
@@ -146,6 +144,11 @@ class Backlog:
         return all(
             self._claim(read.access(), marks if read.batch is batch else read.batch.marks(), False) for read in reads
         )
+
+    def usage(self, cell_size: int) -> Usage:
+        """It is complete only while the backlog is open."""
+        unclaimed = covering(self._unclaimed_span, self._dropped_span)
+        return self._owners.usage(cell_size, unclaimed) if self._owners else Usage(unclaimed)
 
     def end_batch(self) -> None:
         for entry in reversed(self._entries):

@@ -1,11 +1,10 @@
 """Simulate a launch: bind the arguments, run the blocks in batches, and gather the outcome."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -18,7 +17,8 @@ from tensorcraft.sim.heap import Allocation
 from tensorcraft.sim.lanes import Geometry
 from tensorcraft.sim.loaded_module import LoadedModule
 from tensorcraft.sim.loops import RunningLoop
-from tensorcraft.sim.memory import AddressSpace, Buffer, Watcher
+from tensorcraft.sim.memory import POINTER_BYTES, AddressSpace, Buffer, Watcher
+from tensorcraft.sim.parallel import BatchCost, Split
 from tensorcraft.sim.program import Program, load_program, unsupported
 from tensorcraft.sim.recording import Recording
 from tensorcraft.sim.scheduler import OutOfBudget, Scheduler
@@ -34,12 +34,15 @@ _LEAST_SHARE = 1 / 8  # the first batch gets at least this share of the budget, 
 _SUSPICIOUS_ROUNDS = 1000  # after the first batch, a shorter loop is not blamed for using up the budget
 _COST_OF_A_LOCAL_BYTE = 1  # each thread's local arrays are made anew, whether it uses them or not
 _LARGE_LOCAL_BYTES = 4096  # more than this for each thread are a large part of a launch's cost
-_POINTER_BYTES = 8
+_NOTABLE_SHARE = 0.01  # of the budget; the status line leaves out less
 
 
 @contextmanager
 def simulation_budget(times: float) -> Iterator[None]:
-    """Let launches inside this block do `times` the default amount of simulated work."""
+    """Let launches inside this block do `times` the default amount of simulated work.
+
+    With more than the default, a long launch uses all the cores.
+    """
     if not 0 < times < math.inf:
         raise ValueError(f"times must be a positive number, not {times}")
     token = _budget.set(int(DEFAULT_BUDGET * times))
@@ -66,7 +69,7 @@ class Outcome:
         return {region.allocation: region.uses for region in regions if region.allocation}
 
     def last_writer(self, array: str, index: int) -> tuple[str, int] | None:
-        """The thread and the line that stored an element of a pointer argument."""
+        """The thread and the line that stored an element of a pointer argument. A fork's stores are not known."""
         for region in self._state.memory.regions if self._state else []:
             if self._state and (region.name, region.space) == (array, "global"):
                 writer = self._state.races.last_writer(region, index * region.item_size)
@@ -108,16 +111,17 @@ def simulate(
         )
     for parameter, argument in zip(program.parameters, arguments, strict=True):
         if isinstance(argument, Buffer):
-            argument = memory.add_buffer(argument).to_bytes(_POINTER_BYTES, "little")
+            argument = memory.add_buffer(argument).to_bytes(POINTER_BYTES, "little")
         elif isinstance(argument, TiledBuffer):
             argument = argument.descriptor(memory.add_buffer(argument.buffer))
         memory.add_variable(parameter, argument)
     needs_clocks = program.needs_clocks or geometry.cluster != (1, 1, 1)
     state = State(geometry, memory, program.cell_size, needs_clocks, count)
     state.watcher, state.recording = watcher, recording
+    run = _Run(program, state, blocks)
     try:
-        with np.errstate(all="ignore"), working(partial(_describe, state, _budget.get())):
-            _run(program, state, range(geometry.blocks) if blocks is None else blocks)
+        with np.errstate(all="ignore"), working(run.describe):
+            run.run()
         finished = True
     except Halt:
         finished = False
@@ -131,21 +135,52 @@ def simulate(
     return outcome
 
 
-def _describe(state: State, budget: int) -> str:
-    return f"Simulating {state.geometry.blocks:,} blocks, {state.spent / budget:.0%} of the budget spent"
+class _Run:
+    """Runs the batches of a launch, and keeps it within its budget."""
 
+    def __init__(self, program: Program, state: State, blocks: Sequence[int] | None) -> None:
+        self._program, self._state = program, state
+        self._blocks = range(state.geometry.blocks) if blocks is None else blocks
+        self._budget = _budget.get()
+        self._blocks_done = self._typical_cost = 0
+        self._local_bytes = sum(region.size for region in state.memory.regions if region.space == "local")
+        self._split = Split(program, state, self._run_batch)
+        if blocks is None and self._budget > DEFAULT_BUDGET:
+            self._split.allow()
 
-def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
-    budget = _budget.get()
-    blocks_done = typical_cost = 0
-    local_bytes = sum(region.size for region in state.memory.regions if region.space == "local")
-    for batch in batches(program, state, blocks):
-        predicted_too_large = typical_cost * len(blocks) > _MARGIN * budget * blocks_done > 0
+    def describe(self) -> str:
+        done, spent = self._blocks_done + self._split.blocks_done, self._state.spent / self._budget
+        progress = f"Simulating {len(self._blocks):,} blocks, {done:,} done"
+        return f"{progress}, {spent:.0%} of the budget spent" if spent >= _NOTABLE_SHARE else progress
+
+    def run(self) -> None:
+        try:
+            for batch in batches(self._program, self._state, self._blocks):
+                if self._blocks_done == self._split.first_block and self._split.merge(self._fits_the_budget):
+                    return
+                self._run_batch(self._state, batch)
+        finally:
+            self._split.stop()
+
+    def _is_predicted_too_large(self, blocks_done: int, typical_cost: int) -> bool:
+        return typical_cost * len(self._blocks) > _MARGIN * self._budget * blocks_done > 0
+
+    def _fits_the_budget(self, spent: int, further_batches: Iterable[BatchCost]) -> bool:
+        blocks_done, typical_cost = self._blocks_done, self._typical_cost
+        for blocks, cost in further_batches:
+            if self._is_predicted_too_large(blocks_done, typical_cost):
+                return False
+            blocks_done, typical_cost = blocks_done + blocks, typical_cost + cost
+        return spent <= self._budget
+
+    def _run_batch(self, state: State, batch: Array) -> int:
+        """Return its typical cost."""
+        program, budget, local_bytes = self._program, self._budget, self._local_bytes
         state.spent += _COST_OF_A_LOCAL_BYTE * local_bytes * state.geometry.width * len(batch)
-        if predicted_too_large or state.spent > budget:
+        if self._is_predicted_too_large(self._blocks_done, self._typical_cost) or state.spent > budget:
             raise state.halt(_too_large(state.geometry, local_bytes))
         state.start_batch(batch, program.registers, program.unset_registers)
-        share = 1 if blocks_done else min(1, max(_MARGIN * len(batch) / len(blocks), _LEAST_SHARE))
+        share = 1 if self._blocks_done else min(1, max(_MARGIN * len(batch) / len(self._blocks), _LEAST_SHARE))
         scheduler = Scheduler(program, state, budget, early_budget=int(share * budget))
         try:
             scheduler.run()
@@ -153,13 +188,14 @@ def _run(program: Program, state: State, blocks: Sequence[int]) -> None:
             longest = error.longest
             if longest and scheduler.is_stuck:
                 raise state.halt(_waits_in_vain(longest)) from None
-            if longest is None or (blocks_done > 0 and longest.rounds < _SUSPICIOUS_ROUNDS):
+            if longest is None or (self._blocks_done > 0 and longest.rounds < _SUSPICIOUS_ROUNDS):
                 raise state.halt(_too_large(state.geometry, local_bytes)) from None
             raise state.halt(_stopped_in_a_loop(state.geometry, longest, is_large=error.is_early)) from None
         if state.counters:
             state.counters.finish_batch()
-        blocks_done += len(batch)
-        typical_cost += scheduler.typical_cost
+        self._blocks_done += len(batch)
+        self._typical_cost += scheduler.typical_cost
+        return scheduler.typical_cost
 
 
 def _too_large(geometry: Geometry, local_bytes: int = 0) -> Finding:

@@ -4,6 +4,7 @@ Every array lies alone in the middle of a wide window, so an out-of-bounds addre
 came from. Shared, local and global addresses never overlap, and generic pointers need no conversion.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -23,6 +24,7 @@ SHARED_ADDRESS_LIMIT = 1 << 32
 _MAX_SHARED_ARRAYS = 126  # each takes one window, and its addresses must stay positive as signed 32-bit integers
 _WIDE_WINDOW = 1 << 40  # for the arrays of every other state space
 _FIRST_WIDE_WINDOW = 1 << 48  # the heap and the host's own memory lie below it
+POINTER_BYTES = 8
 _WIDEST_ACCESS = 32  # bytes
 _RESERVED_SHARED = 1024  # the system keeps the start of shared memory for itself
 # The low 19 bits of a shared address are its offset in real shared memory. In an address that `mapa` has made for
@@ -216,6 +218,7 @@ class AddressSpace:
         """`lasting` keeps the `__device__` variables from one launch to the next, unless a loaded `module` has them."""
         self._lasting = lasting
         self.heap = module.heap if module else Heap()
+        self.find_allocation: Callable[[int], Allocation | None] = self.heap.find
         self._by_window: dict[int, Region] = {}
         self.addresses = {name: allocation.base for name, allocation in module.variables.items()} if module else {}
         self.parameters: dict[str, Region] = {}
@@ -234,7 +237,7 @@ class AddressSpace:
 
     def region_at(self, address: int) -> Region | None:
         if SHARED_ADDRESS_LIMIT <= address < _FIRST_WIDE_WINDOW:
-            allocation = self.heap.find(address)
+            allocation = self.find_allocation(address)
             if allocation is None:
                 return None
             return self._by_window.get(allocation.base) or self._add_allocation(allocation)
@@ -245,6 +248,14 @@ class AddressSpace:
         """Which addresses lie in the window of any array, or of one in this state space."""
         regions = [region for region in self.regions if space in (None, region.space) and not region.allocation]
         return np.any([self.heap.claims(addresses, space), *(region.claims(addresses) for region in regions)], axis=0)
+
+    def allocations_at_hand(self) -> set[Allocation]:
+        """Those that the launch has reached, its module's variables, and those that its parameters point to."""
+        addresses = list(self.addresses.values())
+        for parameter in self.parameters.values():
+            addresses += parameter.rows(POINTER_BYTES, 1).reshape(-1).tolist()
+        found = [*map(self.heap.find, addresses), *(region.allocation for region in self.regions)]
+        return set(filter(None, found))
 
     def _add_allocation(self, allocation: Allocation) -> Region:
         """An allocation becomes a region when the kernel first reaches it. No access to a freed one is in bounds."""

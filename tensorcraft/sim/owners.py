@@ -9,6 +9,8 @@ import numpy as np
 from tensorcraft.common.arrays import Array
 from tensorcraft.common.division import cdiv
 from tensorcraft.sim.memory import Access, RepeatedAccess
+from tensorcraft.sim.shadow import Span
+from tensorcraft.sim.usage import Usage
 
 # An entry is 0 if no thread has used the cell. Otherwise it is the thread's mark, which is even, plus 1 after a write.
 _WRITTEN = 1
@@ -45,6 +47,10 @@ class Owners:
         if access.width > self._cell_size:
             cells, marks = access.cells(self._cell_size), marks.repeat(access.width // self._cell_size)
         return self._write(cells, marks | _WRITTEN) if is_write else self._read(cells, marks)
+
+    def usage(self, cell_size: int, may_have_read: Span) -> Usage:
+        written = (self._table.astype(np.uint8) & _WRITTEN).view(bool)
+        return Usage.of_masks(self._table != 0, written, may_have_read, self._cell_size // cell_size)
 
     def _at(self, cells: Array | slice) -> Array:
         return self._table[cells] if isinstance(cells, slice) else self._table.take(cells)

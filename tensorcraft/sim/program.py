@@ -13,10 +13,11 @@ from tensorcraft.sim import flow, idioms, slicing
 from tensorcraft.sim.counters import LineWork
 from tensorcraft.sim.instructions import DECODERS, floats, gates, loads_and_stores, matrices
 from tensorcraft.sim.instructions.decoding import refusal
-from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, link, registers_in
+from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, Word, items, link, registers_in
 from tensorcraft.sim.loops import find_loops
 from tensorcraft.sim.merging import find_neighbours
 from tensorcraft.sim.ptx import callers_of, parse
+from tensorcraft.sim.special_registers import CLOCKS
 from tensorcraft.sim.speculation import with_guarded_loads
 from tensorcraft.sim.state import Operands, Reader, State, Step
 from tensorcraft.sim.values import TYPES, Unsupported
@@ -108,6 +109,7 @@ class Program:
         self.loops = find_loops(graph)
         loop_bodies = [[item for block in graph[first : last + 1] for item in block.code] for last, first in self.loops]
         self.has_lock = idioms.has_lock(code, loop_bodies)
+        self.has_hidden_state = any(map(_has_hidden_state, code))
         idioms.assign_strengths(code, loop_bodies)
         self._fence_rule = FenceRule(code)
         self._left_out = slicing.without_influence(code) if sliced else set()
@@ -267,6 +269,12 @@ def _announced(instruction: Instruction, step: Step) -> Step:
         step(state)
 
     return announced
+
+
+def _has_hidden_state(instruction: Instruction) -> bool:
+    """Whether its result depends on what other blocks have done, other than through memory: a clock, or `malloc`."""
+    words = {item.text for operand in instruction.operands for item in items(operand) if isinstance(item, Word)}
+    return words.isdisjoint(("vprintf", "__assertfail")) if instruction.name == "call" else not words.isdisjoint(CLOCKS)
 
 
 def _written_under_guard(code: list[Instruction]) -> int:

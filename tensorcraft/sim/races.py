@@ -34,6 +34,7 @@ from tensorcraft.sim.shadow import (
     identities_of,
     overlap,
 )
+from tensorcraft.sim.usage import Usage
 
 # What is missing between the two accesses: any order at all, only the fence after a flag, or only a proxy fence.
 Missing = Literal["order", "acquire", "proxy fence"]
@@ -75,6 +76,7 @@ class RaceDetector:
         # What the kernel has done so far. It selects a race's advice.
         self.has_flags = False  # it has run a fence, or read a flag or a lock
         self.has_partial_warp_barrier = False
+        self.has_global_atomics = False  # or other strong accesses to global memory; not noted if it needs clocks
 
     @property
     def clocks(self) -> ClockOrder:
@@ -132,6 +134,7 @@ class RaceDetector:
         region = access.region
         if self.needs_clocks or region.whole:
             return False
+        self.has_global_atomics |= strength >= Strength.BLOCK and region.space == "global"
         if region not in self._backlogs:
             self._backlogs[region] = Backlog(region, self._record)
         backlog = self._backlogs[region]
@@ -221,6 +224,16 @@ class RaceDetector:
             return None
         author = self._author(written, 0, observer=0)
         return author and Writer(*author, int(self._sites.lines[_tags(written)[0]]))
+
+    def usage(self, region: Region) -> Usage:
+        """Of an array in global memory, in a launch with no clocks and no global atomics."""
+        backlog = self._backlogs.get(region)
+        if backlog is None or backlog.is_open:
+            return backlog.usage(self._cell_size) if backlog else Usage()
+        shadow = self._shadow(region)
+        assert shadow.writers.identities is not None
+        written = shadow.writers.identities != 0
+        return Usage.of_masks(written | shadow.readers.cells_used(), written)
 
     def _shadow(self, region: Region) -> Shadow:
         storage = region.storage

@@ -216,6 +216,11 @@ class ConcurrentAccesses:
         if self._identities is not None:
             _keep_extremes(self._identities, places, identities[ids] | footprint.tag, _BLOCK_BITS)
 
+    def cells_used(self) -> Array:
+        """A mask, for global memory."""
+        self.record_deferred()
+        return np.zeros(self._shape[0], bool) if self._identities is None else self._identities[:, 0] != 0
+
     def forget_deferred(self) -> None:
         self._deferred = []
         self._deferred_lanes = 0

@@ -47,6 +47,7 @@ class State:
     values: list[Array]  # of each register, by slot
     watcher: Watcher | None = None
     recording: Recording | None = None
+    alarm: tuple[int, Callable[[], None]] | None = None  # to call at an access, once `spent` has reached the number
 
     def __init__(
         self, geometry: Geometry, memory: AddressSpace, cell_size: int, needs_clocks: bool, count: bool
@@ -88,6 +89,8 @@ class State:
         if self.recording:
             self.recording.access(access, is_store)
             self.spent += self.recording.take_cost()
+        if self.alarm and self.spent >= self.alarm[0]:
+            self.alarm[1]()
 
     def report(self, finding: Finding) -> None:
         if finding.identity not in self.findings:

@@ -177,19 +177,40 @@ class Origins:
 
     def _shadow_rows(self, access: Access) -> Array:
         """The region's shadow memory, viewed as rows that are as wide as one lane's access."""
-        if access.region not in self._shadows:
-            self._shadows[access.region] = self._new_shadow(access.region)
-        return self._shadows[access.region].reshape(-1, access.width // self._cell_size)
+        return self._shadow(access.region).reshape(-1, access.width // self._cell_size)
+
+    def _shadow(self, region: Region) -> Array:
+        if region not in self._shadows:
+            self._shadows[region] = self._new_shadow(region)
+        return self._shadows[region]
 
     def _new_shadow(self, region: Region) -> Array:
         shadow = np.zeros(max(region.data.size, region.stride) // self._cell_size, np.uint16)
         if region.initialized:
             shadow[:] = _DEFINED_CELL
-        elif region.written is not None:
+        elif region.written is not None and region.written.any():
             written_bytes = np.zeros(shadow.size * self._cell_size, bool)
             written_bytes[: region.size] = region.written.reshape(-1).repeat(region.item_size or 1)
             shadow[written_bytes.view(UNSIGNED[self._cell_size]) != 0] = _DEFINED_CELL
         return shadow
+
+    def copy_cells(self, region: Region, cells: slice, chosen: Array) -> Array | None:
+        """Some of a region's shadow memory, for `set_cells` in another process. None if all those cells are defined."""
+        copied = self._shadows[region][cells][chosen] if region in self._shadows else None
+        return None if copied is None or (copied == _DEFINED_CELL).all() else copied
+
+    def set_cells(self, region: Region, cells: slice, chosen: Array, copied: Array | None) -> None:
+        if copied is not None or not region.initialized or region in self._shadows:
+            self._shadow(region)[cells][chosen] = _DEFINED_CELL if copied is None else copied
+
+    @property
+    def count(self) -> int:
+        """How many origins have been numbered."""
+        return _FIRST_FINDING + len(self._findings)
+
+    def has_later(self, copied: Array, count: int) -> bool:
+        """Whether these cells have an origin that was numbered after the first `count`."""
+        return bool((copied ^ UNSET).max() >= count)
 
     def write_back(self) -> list[Finding]:
         """At the end of a launch, note in each allocation of the heap which of its bytes now have a value.
@@ -198,11 +219,13 @@ class Origins:
         """
         findings = []
         for region, shadow in self._shadows.items():
-            if region.allocation and not region.allocation.is_freed:
+            if region.allocation and not region.allocation.is_freed and "writes" in region.uses:
                 cells = shadow[: cdiv(region.size, self._cell_size)]
                 is_defined = cells == _DEFINED_CELL
                 mask = None if is_defined.all() else is_defined.repeat(self._cell_size)[: region.size]
                 region.allocation.written = mask
+                if cells.max(initial=0) <= _DEFINED_CELL:
+                    continue
                 stored = np.flatnonzero((cells ^ UNSET) >= _FIRST_FINDING)
                 if is_defined.any():
                     run = _MOST_PADDING_BYTES // self._cell_size
