@@ -141,10 +141,16 @@ def _kernels() -> Iterator[Session]:
             Step("kernel.launch", f"kernel.launch({blocks}, 256, x)", f"x = np.ones({blocks} * 256, np.float32)"),
             Step("kernel.trace", f"trace = kernel.trace({blocks}, 256, x); trace._repr_html_()"),
             Step("kernel.estimate", f"repr(kernel.estimate({blocks}, 256, x))"),
+            Step("kernel.ptx", "kernel.ptx._repr_html_()"),
+            Step("kernel.sass", "kernel.sass._repr_html_()"),
             Step("trace.beside", "trace.beside(trace)._repr_html_()"),
             Step("plots.steps", "from tensorcraft import plots; plots.steps(trace)"),
         )
         yield Session(size, steps)
+    with_host_code = f"#include <vector>\n{_SOURCES[SMALL]}void launch(float* x) {{ twice<<<1, 32>>>(x); }}"
+    yield replace(
+        _once("tc.Kernel, with host code", f"tc.Kernel({with_host_code!r}, 'twice')", _TC), needs="nvidia-cuda-nvcc"
+    )
     refused = "try: tc.gemm(a, a)\nexcept tc.KernelError as error: assert error.findings[0].kind == 'timeout'"
     yield Session(LARGE, (Step("tc.gemm at 4096³", refused, _TC + "a = np.ones((4096, 4096), np.float32)"),))
     yield from _each_size("tc.trace_stage", "tc.trace_stage('gemm', 'tiled', M=given, N=given, K=given)", 32, 192, _TC)
