@@ -6,8 +6,8 @@ a pointer to freed memory stays recognizable.
 """
 
 from bisect import bisect, insort
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import astuple, dataclass
 from operator import attrgetter
 
 import numpy as np
@@ -73,6 +73,11 @@ class Heap:
         self.malloc_pool = MallocPool(lambda size: self.allocate("`malloc` memory", size).base)
         self._addresses = Addresses(_DEVICE_ADDRESSES)
         self._allocations: list[Allocation] = []  # by address
+
+    @property
+    def version(self) -> Hashable:
+        """It changes with all that a launch may depend on here, other than the contents of the allocations."""
+        return self.malloc_pool.changes, tuple(self.textures), astuple(self.limits)
 
     def allocate(self, name: str, size: int, space: str = "global", initialized: bool = False) -> Allocation:
         """The memory holds zeros even if it is not `initialized`, as a GPU's usually does."""

@@ -23,7 +23,13 @@ from tensorcraft.sim.linked import (
     items,
     registers_in,
 )
-from tensorcraft.sim.lowering import block_checks, lowered, under_guard, with_parameters_in_registers
+from tensorcraft.sim.lowering import (
+    lowered,
+    new_register_or_pair,
+    under_guard,
+    with_block_checks,
+    with_parameters_in_registers,
+)
 from tensorcraft.sim.memory import RESERVED_VARIABLE
 from tensorcraft.sim.ptx import Function, Module, Scope, Statement, Variable, called_from, function_address
 from tensorcraft.sim.recursion import Frame, Recursion, Stack, move
@@ -68,7 +74,7 @@ class _Linker:
         self._graph = CallGraph(module)
         self._serial = itertools.count()
         self._statements = itertools.count()
-        self._slots: dict[tuple[int, str], Register] = {}
+        self._slots: dict[tuple[int, str], Operand] = {}
         self._scalar_parameters: set[Operand] = set()  # the registers that stand for them
         entry = module.functions[kernel]
         self.linked = Linked(entry.parameters, entry.cluster)
@@ -144,8 +150,8 @@ class _Linker:
             return under_guard(instruction, [self._stack.rewritten(instruction)], self.linked)
         if self._scalar_parameters and instruction.name in ("ld", "st", "mov", "cvta"):
             instruction = with_parameters_in_registers(instruction, self._scalar_parameters)
-        checks = block_checks(instruction) if self._module.calls_malloc else []
-        return [*checks, *lowered(instruction, self.linked)]
+        code = lowered(instruction, self.linked)
+        return with_block_checks(code) if self._module.calls_malloc else code
 
     def _call(self, instruction: Instruction) -> Code:
         """Its operands are `(result), callee, (arguments), targets`. All but the callee are optional."""
@@ -241,5 +247,5 @@ class _Linker:
         if not isinstance(found, _Declared):
             return found
         if (found.scope, name) not in self._slots:
-            self._slots[found.scope, name] = self.linked.new_register(found.kind)
+            self._slots[found.scope, name] = new_register_or_pair(found.kind, self.linked)
         return self._slots[found.scope, name]

@@ -36,7 +36,27 @@ def lowered(instruction: Instruction, linked: Linked) -> Code:
         return [Instruction("await.cluster", [], instruction.line)]
     if instruction.opcode.startswith(("suld.b.", "sust.b.")):
         return _surface_access(instruction, linked)
+    if "b128" in instruction.modifiers:
+        return _in_halves(instruction)
+    if instruction.name == "discard":  # it only allows a cache to forget some data
+        return []
     return [instruction]
+
+
+def new_register_or_pair(kind: str, linked: Linked) -> Operand:
+    """NumPy has no integers of 128 bits."""
+    if kind == "b128":
+        return Group((linked.new_register("b64"), linked.new_register("b64")))
+    return linked.new_register(kind)
+
+
+def _in_halves(instruction: Instruction) -> Code:
+    if instruction.name in _VERBS:
+        return [replace(instruction, opcode=instruction.opcode.replace(".b128", ".v2.b64"))]
+    if instruction.name != "mov" or any(len(items(operand)) != 2 for operand in instruction.operands):
+        return [instruction]
+    halves = zip(*map(items, instruction.operands), strict=True)
+    return [replace(instruction, opcode="mov.b64", operands=list(pair)) for pair in halves]
 
 
 def under_guard(instruction: Instruction, code: Code, linked: Linked) -> Code:
@@ -60,8 +80,12 @@ def with_parameters_in_registers(instruction: Instruction, parameters: set[Opera
     return replace(instruction, opcode=f"mov.{instruction.types[0]}", operands=operands)
 
 
-def block_checks(instruction: Instruction) -> Code:
-    """What must come before an instruction that may access a block from `malloc`: see instructions/malloc.py."""
+def with_block_checks(code: Code) -> Code:
+    """Put a check before each instruction that may access a block from `malloc`: see instructions/malloc.py."""
+    return [part for item in code for part in (*(_block_checks(item) if isinstance(item, Instruction) else ()), item)]
+
+
+def _block_checks(instruction: Instruction) -> Code:
     spaces = {word.partition("::")[0] for word in instruction.modifiers}
     if instruction.name not in _VERBS or not instruction.types or spaces & {"shared", "local", "param", "const"}:
         return []

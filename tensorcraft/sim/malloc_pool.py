@@ -26,6 +26,7 @@ class MallocPool:
         self._table = np.zeros(1, _BLOCK)  # its first entry stands for no block
         self._count = 1
         self.bytes_in_use = 0
+        self.changes = 0  # how often a block was allocated or freed
 
     @property
     def blocks(self) -> Array:
@@ -45,11 +46,13 @@ class MallocPool:
         self._count += 1
         self._unused = range(base + size + margin, self._unused.stop)
         self.bytes_in_use += round_up(size, ALIGNMENT)
+        self.changes += 1
         return base
 
     def free(self, number: int) -> None:
         self._table["is_freed"][number] = True
         self.bytes_in_use -= round_up(int(self._table["size"][number]), ALIGNMENT)
+        self.changes += 1
 
     def find(self, addresses: Array) -> Array:
         """For each address, the position in `blocks` of the block that it is in or beside, or else 0."""

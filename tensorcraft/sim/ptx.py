@@ -150,7 +150,9 @@ _TOKEN = re.compile(
     | (?P<table>[\w$]+)\s*:\s*\.branchtargets(?P<targets>[^;]*);
     | (?P<prototype>[\w$]+)\s*:\s*\.callprototype(?P<signature>[^;]*);
     | (?P<label>[\w$]+)\s*:(?!:)
-    | (?:\.(?:visible|extern|weak)\s+)?\.(?P<role>entry|func)\b(?P<header>(?:"\s*;|[^{;])*+)(?P<opens>[{;])
+    | (?:\.(?P<linkage>visible|extern|weak)\s+)?\.(?P<role>entry|func)\b
+      (?P<header>(?:"\s*;|[^{;])*+)(?P<opens>[{;])
+    | \.alias\s+(?P<alias>[\w$]+)\s*,\s*(?P<original>[\w$]+)\s*;
     | (?P<statement>[^;]+);
     )""",
     re.X,
@@ -175,7 +177,7 @@ def parse(text: str) -> Module:
     locations = _Locations(text)
     scopes = [Scope()]
     functions: dict[str, Function] = {}
-    function_names = set()
+    function_names, aliases = set(), {}
     position = 0
     line_ends = [end.start() for end in re.finditer("\n", text)]
     while position < len(text):
@@ -207,12 +209,16 @@ def parse(text: str) -> Module:
                 scopes.append(Scope())
                 cluster = tuple(map(int, re.findall(r"\d+", "".join(_CLUSTER.findall(token["header"])))))
                 is_kernel = token["role"] == "entry"
-                functions[name] = Function(_variables(parameters), _variables(results), scopes[-1], is_kernel, cluster)
+                function = Function(_variables(parameters), _variables(results), scopes[-1], is_kernel, cluster)
+                functions[name] = functions.get(name, function) if token["linkage"] == "weak" else function
+        elif token["alias"]:
+            aliases[token["alias"]] = token["original"]
         elif token["statement"]:
             ptx_line = bisect(line_ends, token.start("statement")) + 1
             _add_statement(scopes, token["statement"].strip(), locations.line, ptx_line)
     if len(scopes) > 1:
         raise Unsupported("PTX with a `{` that is never closed")
+    functions |= {alias: functions[original] for alias, original in aliases.items() if original in functions}
     declared = scopes[0].variables
     in_initializers = {pointer.target for variable in declared.values() for pointer in variable.pointers}
     variables = {name: _with_function_addresses(variable, function_names) for name, variable in declared.items()}
@@ -266,7 +272,7 @@ def _add_statement(scopes: list[Scope], text: str, line: int, ptx_line: int) -> 
         guard, opcode, operands = _groups(_INSTRUCTION, text)
         operands = _naming_the_carry(opcode, operands, scopes[1])
         scope.items.append(Statement(opcode, operands, "".join(guard.split()), line, ptx_line))
-    elif not text.startswith((".pragma", ".calltargets", ".alias")):
+    elif not text.startswith((".pragma", ".calltargets")):
         variable = _variable(text)
         scope.variables[variable.name] = variable
 

@@ -195,3 +195,13 @@ def test_only_a_whole_program_shows_every_print():
     source = '__global__ void k() { printf("%d\\n", blockIdx.x * 600 + threadIdx.x); }'
     assert LoadedKernels(source, "k").launch("k", 2, 600).printed.split() == list(map(str, range(1200)))
     assert tc.Kernel(source, "k").trace(2, 600).printed.endswith("999\n(only the first 1000 printf calls are shown)\n")
+
+
+def test_the_heaps_version_shows_what_its_allocations_do_not():
+    source = "__global__ void make(void** p) { *p = malloc(4); } __global__ void drop(void** p) { free(*p); }"
+    program = LoadedKernels(source, "make", "drop")
+    pointer, versions = program.copy(np.zeros(1, np.uint64)), {program.heap.version}
+    for name in ("make", "drop"):
+        program.launch(name, 1, 1, pointer)
+        versions.add(program.heap.version)
+    assert len(versions) == 3

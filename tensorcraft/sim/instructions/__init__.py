@@ -17,6 +17,7 @@ from tensorcraft.sim.instructions import (
     surfaces,
     texture_fetches,
     warpgroups,
+    wide_atomics,
 )
 from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.state import Operands, Step
@@ -24,6 +25,7 @@ from tensorcraft.sim.state import Operands, Step
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     **arithmetic.DECODERS,
     **loads_and_stores.DECODERS,
+    **wide_atomics.DECODERS,  # it passes the other atomics on to loads_and_stores
     **flags.DECODERS,
     **collectives.DECODERS,
     **calls.DECODERS,
