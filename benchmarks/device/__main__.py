@@ -158,6 +158,23 @@ def bandwidths() -> Constants:
     yield "PARTIAL_BURST_COST", request_cycles("STORE", "float", _MEMORY_BITS, 6, rounds=3) / in_a_stream
 
 
+def copies() -> Constants:
+    runtime = gpu_backend(0).xp.cuda.runtime
+    size = 1 << 26
+    pinned, pageable = runtime.hostAlloc(size, 0), np.ones(size, np.uint8)
+
+    def copy_seconds(address: int, size: int) -> float:
+        """The mean of the two directions. The device's zeros go to the host first, so that they stay zeros."""
+        device, stream = zeros().data.ptr, gpu_backend(0).xp.cuda.get_current_stream().ptr
+        ends = ((address, device), (device, address))
+        copy = [partial(runtime.memcpyAsync, *pair, size, runtime.memcpyDefault, stream) for pair in ends]
+        return statistics.mean(map(seconds, copy))
+
+    yield "COPY_SECONDS", copy_seconds(pinned, 4)
+    yield "PINNED_BYTES_PER_SECOND", size / copy_seconds(pinned, size)
+    yield "PAGEABLE_BYTES_PER_SECOND", size / copy_seconds(pageable.ctypes.data, size)
+
+
 def atomics() -> Constants:
     """These leave the memory changed, so they come last."""
     yield "INTEGER_ATOMIC_CYCLES", request_cycles("ATOMIC", "int", 0, 0, rounds=1) / WARP
@@ -171,7 +188,7 @@ def atomics() -> Constants:
 @click.command(help=__doc__)
 def main() -> None:
     print(f"{gpu_backend(0).device.name:30}{'measured':>12}{'the model':>12}")
-    for group in (launches, instructions, tensor_cores, latencies, bandwidths, atomics):
+    for group in (launches, instructions, tensor_cores, latencies, bandwidths, copies, atomics):
         for name, measured in group():
             print(f"{name:30}{measured:12.4g}{getattr(h100, name):12.4g}", flush=True)
 

@@ -7,12 +7,17 @@ from pathlib import Path
 
 import click
 
+from tensorcraft.programs.command import run_command
+
 
 @click.group()
 @click.version_option(package_name="tensorcraft")
 def main() -> None:
     """A course on high-performance AI kernels."""
     warnings.filterwarnings("ignore", "Using the simulator")  # each command says so itself
+
+
+main.add_command(run_command)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

@@ -75,3 +75,8 @@ BLOCK_START_CYCLES_PER_WARP = 2
 BLOCK_DISPATCH_CYCLES = 1.18  # the whole GPU starts one block at a time
 FIRST_LAUNCH_SECONDS = 3.1e-6  # as CUDA's events measure an empty kernel
 NEXT_LAUNCH_SECONDS = 1.7e-6
+
+# Copies between the host and the device, over PCIe 5. Pageable memory goes through a buffer, at the host's own speed.
+COPY_SECONDS = 4.5e-6  # however small it is
+PINNED_BYTES_PER_SECOND = 55e9
+PAGEABLE_BYTES_PER_SECOND = 9.6e9

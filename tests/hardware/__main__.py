@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hardware import RECORDED, faults, fingerprint, litmus, programs, traffic
+from hardware import RECORDED, faults, fingerprint, litmus, programs, traffic, whole_programs
 from tensorcraft.runtime.compiling.compiler import compile_kernels
 from tensorcraft.runtime.selection import gpu_backend
 
@@ -114,6 +114,24 @@ def record_litmus():
     save("litmus.json", records)
 
 
-PARTS = {"programs": record_programs, "traffic": record_traffic, "faults": record_faults, "litmus": record_litmus}
+def record_whole_programs():
+    def record(name):
+        run = whole_programs.run(whole_programs.RIGHT[name], backend="gpu")
+        print(name, run.returncode, run.stderr[-2000:], flush=True)
+        source = whole_programs.fingerprint_of(whole_programs.RIGHT[name])
+        return {"source": source, "status": run.returncode, "output": run.stdout}
+
+    with ThreadPoolExecutor(12) as pool:
+        records = dict(zip(whole_programs.RIGHT, pool.map(record, whole_programs.RIGHT), strict=True))
+    save("whole_programs.json", records)
+
+
+PARTS = {
+    "programs": record_programs,
+    "traffic": record_traffic,
+    "faults": record_faults,
+    "litmus": record_litmus,
+    "whole_programs": record_whole_programs,
+}
 for part in sys.argv[1:] or PARTS:
     (PARTS | {"launch": launch_for_profiler})[part]()

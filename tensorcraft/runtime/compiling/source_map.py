@@ -44,6 +44,7 @@ class SourceMap:
         """Add the user's files that the PTX names, and give the PTX with their new lines. Its own lines stay."""
         lines_before = {}
         for number, path in _FILE.findall(ptx):
+            path = path if path in self._texts else os.path.realpath(path)
             if path in self._texts or is_users(path):
                 self.add_file(path)
                 lines_before[number] = self._lines_before[path]
@@ -55,6 +56,9 @@ class SourceMap:
             return f"{directive}{_JOINED_FILE} {lines_before[file] + int(line)}"
 
         return _LOCATION.sub(relocated, _FILE.sub("", ptx)) + f'\n.file {_JOINED_FILE} "{SOURCE_NAME}"\n'
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._texts
 
     def number(self, path: str, line: int) -> int:
         return self._lines_before[path] + line

@@ -1,0 +1,185 @@
+"""Streams, events, host functions and the capture of streams."""
+
+from tensorcraft.perf import h100
+from tensorcraft.programs.api.devices import recorded_device
+from tensorcraft.programs.api.registry import provides
+from tensorcraft.programs.device.context import Context
+from tensorcraft.programs.device.errors import CudaError
+from tensorcraft.programs.device.graphs import Capture, Graph
+from tensorcraft.programs.device.streams import NON_BLOCKING, Event, Moment, Stream
+from tensorcraft.programs.device.work import Effects, Work
+from tensorcraft.programs.host.process import Command
+from tensorcraft.programs.host.values import Pointer
+
+_DISABLE_TIMING = 2  # cudaEventDisableTiming
+_ALL_EVENT_FLAGS = 7
+_EVENT_SECONDS = h100.FIRST_LAUNCH_SECONDS - h100.NEXT_LAUNCH_SECONDS  # what an event adds to the time of a launch
+
+
+@provides("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
+def create_stream(cuda: Context, handle: Pointer, flags: int = 0, priority: int = 0) -> None:
+    if flags not in (0, NON_BLOCKING):
+        raise CudaError
+    least, greatest = recorded_device()["priorities"]  # a greater priority is a lower number
+    handle.store(cuda.handles.of(cuda.new_stream(flags, min(least, max(greatest, priority)))))
+
+
+@provides("cudaStreamDestroy")
+def destroy_stream(cuda: Context, handle: int) -> None:
+    cuda.streams.created.remove(cuda.handles.pop(handle, Stream))
+
+
+@provides("cudaDeviceGetStreamPriorityRange")
+def get_priority_range(cuda: Context, least: Pointer, greatest: Pointer) -> None:
+    for pointer, priority in zip((least, greatest), recorded_device()["priorities"], strict=True):
+        pointer.store_if_given(priority)
+
+
+@provides("cudaStreamGetPriority")
+def get_priority(cuda: Context, stream: int, priority: Pointer) -> None:
+    priority.store(cuda.stream(stream).priority)
+
+
+@provides("cudaStreamGetFlags")
+def get_flags(cuda: Context, stream: int, flags: Pointer) -> None:
+    flags.store(cuda.stream(stream).flags)
+
+
+@provides("cudaStreamGetDevice")
+def get_device(cuda: Context, stream: int, device: Pointer) -> None:
+    device.store(0)
+
+
+@provides("cudaStreamSetAttribute")
+def set_attribute(cuda: Context, stream: int, attribute: str, value: int) -> None:
+    """A stream's attributes are hints, such as which data L2 should keep."""
+    cuda.stream(stream)
+
+
+@provides("cudaStreamSynchronize", "cudaStreamQuery")
+def synchronize_stream(cuda: Context, stream: int) -> None:
+    cuda.synchronize(cuda.stream(stream))
+
+
+def host_work(cuda: Context, function: int, *arguments: int) -> Work:
+    def run() -> Effects:
+        cuda.host.command(Command.CALL, function, *arguments)
+        return Effects()
+
+    return Work("cudaGraphNodeTypeHost", "the host function", cuda.stack, run)
+
+
+@provides("cudaLaunchHostFunc")
+def launch_host_function(cuda: Context, stream: int, function: int, data: int) -> None:
+    cuda.submit(cuda.stream(stream), host_work(cuda, function, data))
+
+
+@provides("cudaStreamAddCallback")
+def add_callback(cuda: Context, stream: int, function: int, data: int, flags: int) -> None:
+    cuda.forbid_during_capture([cuda.stream(stream)])
+    status = 0  # cudaSuccess
+    cuda.submit(cuda.stream(stream), host_work(cuda, function, stream, status, data))
+
+
+# Events
+
+
+@provides("cudaEventCreate", "cudaEventCreateWithFlags")
+def create_event(cuda: Context, handle: Pointer, flags: int = 0) -> None:
+    if flags & ~_ALL_EVENT_FLAGS:
+        raise CudaError
+    handle.store(cuda.handles.of(Event(is_timed=not flags & _DISABLE_TIMING)))
+
+
+@provides("cudaEventDestroy")
+def destroy_event(cuda: Context, handle: int) -> None:
+    cuda.handles.pop(handle, Event)
+
+
+@provides("cudaEventRecord", "cudaEventRecordWithFlags")
+def record_event(cuda: Context, handle: int, stream_handle: int, flags: int = 0) -> None:
+    event, stream = cuda.handles.get(handle, Event), cuda.stream(stream_handle)
+    event.capture, event.last_nodes = stream.capture, stream.last_nodes
+    if stream.capture is None:
+        start = cuda.streams.next_start(stream)
+        event.moment = stream.end = Moment(start.done, start.seconds + _EVENT_SECONDS)
+        cuda.times.are_needed |= event.is_timed
+
+
+@provides("cudaStreamWaitEvent")
+def wait_for_event(cuda: Context, stream_handle: int, handle: int, flags: int) -> None:
+    event, stream = cuda.handles.get(handle, Event), cuda.stream(stream_handle)
+    if event.capture:  # the stream joins the capture
+        if stream.capture not in (None, event.capture):
+            raise CudaError("cudaErrorStreamCaptureMerge")
+        stream.capture = event.capture
+        stream.last_nodes = tuple(dict.fromkeys(stream.last_nodes + event.last_nodes))
+    elif event.moment:
+        stream.end |= event.moment
+
+
+@provides("cudaEventSynchronize", "cudaEventQuery")
+def synchronize_event(cuda: Context, handle: int) -> None:
+    event = cuda.handles.get(handle, Event)
+    if event.capture:
+        raise CudaError("cudaErrorCapturedEvent")
+    if event.moment:
+        cuda.streams.wait_until(event.moment)
+    cuda.raise_kernels_error()
+
+
+@provides("cudaEventElapsedTime")
+def get_elapsed_time(cuda: Context, milliseconds: Pointer, start_handle: int, end_handle: int) -> None:
+    start, end = cuda.handles.get(start_handle, Event), cuda.handles.get(end_handle, Event)
+    if not (start.is_timed and end.is_timed and start.moment and end.moment):
+        raise CudaError("cudaErrorInvalidResourceHandle")
+    cuda.streams.wait_until(end.moment)
+    milliseconds.store(1000 * (end.moment.seconds - start.moment.seconds))
+    cuda.report.note("Times between CUDA events are estimates for an H100. The host's clocks time the simulation.")
+    for name in sorted(cuda.times.without_estimate):
+        cuda.report.note(f"The estimated times leave out `{name}`, for which there is no estimate.")
+
+
+# Capture
+
+
+@provides("cudaStreamBeginCapture")
+def begin_capture(cuda: Context, handle: int, mode: str) -> None:
+    stream = cuda.stream(handle)
+    if stream is cuda.streams.default:
+        raise CudaError("cudaErrorStreamCaptureUnsupported")
+    if stream.capture:
+        raise CudaError("cudaErrorIllegalState")
+    stream.capture = Capture(Graph(), origin=stream)
+
+
+@provides("cudaStreamEndCapture")
+def end_capture(cuda: Context, handle: int, graph: Pointer) -> None:
+    stream = cuda.stream(handle)
+    capture = stream.capture
+    graph.store_if_given(0)
+    if capture is None:
+        raise CudaError("cudaErrorIllegalState")
+    if capture.origin is not stream:
+        raise CudaError("cudaErrorStreamCaptureUnmatched")
+    followed = {dependency for node in capture.graph.nodes for dependency in node.dependencies}
+    is_joined = set(capture.graph.nodes) <= followed | set(stream.last_nodes)
+    for member in cuda.streams.created:
+        if member.capture is capture:
+            member.capture, member.last_nodes = None, ()
+    if capture.is_invalidated:
+        raise CudaError("cudaErrorStreamCaptureInvalidated")
+    if not is_joined:
+        raise CudaError("cudaErrorStreamCaptureUnjoined")
+    graph.store_if_given(cuda.handles.of(capture.graph))
+
+
+@provides("cudaStreamIsCapturing")
+def is_capturing(cuda: Context, stream: int, status: Pointer) -> None:
+    capture = cuda.stream(stream).capture
+    if capture is None:
+        status.store("cudaStreamCaptureStatusNone")
+    else:
+        status.store(
+            "cudaStreamCaptureStatusInvalidated" if capture.is_invalidated else "cudaStreamCaptureStatusActive"
+        )

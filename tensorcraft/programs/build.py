@@ -1,0 +1,175 @@
+"""Compile and link a whole program with nvcc, and keep it until one of its files changes."""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tensorcraft.common.disk import load_cached, store_cached
+from tensorcraft.display.status import working
+from tensorcraft.findings import Finding, KernelError
+from tensorcraft.paths import PACKAGE
+from tensorcraft.programs.host.stand_in import compile_stand_in
+from tensorcraft.programs.modules import Module
+from tensorcraft.runtime.compiling.nvcc import find_nvcc, run_nvcc, toolkit_folder
+from tensorcraft.runtime.compiling.source_map import SourceMap, shown_path
+from tensorcraft.runtime.devices import Device
+
+CELL_NAME = "cell.cu"
+_OPTIONS = ("-std=c++17", "-g", "-lineinfo", "--extended-lambda", "--expt-relaxed-constexpr", "-Xcompiler=-fopenmp")
+_SYSTEM_FOLDERS = ("/usr/include", "/usr/lib")
+_PTXAS_REPORT = re.compile(r"^(?:ptxas info.*|    \d+ bytes stack frame.*)\n", re.M)
+# NVIDIA's libraries that come as machine code, by how the names of their headers and functions begin.
+_LIBRARIES = {
+    "cublas": "cuBLAS",
+    "cudnn": "cuDNN",
+    "cufft": "cuFFT",
+    "curand": "cuRAND's host API",
+    "cusolver": "cuSOLVER",
+    "cusparse": "cuSPARSE",
+    "nccl": "NCCL",
+    "npp": "NPP",
+    "nvrtc": "NVRTC",
+    "cu[A-Z]": "the driver API",
+}
+
+
+@dataclass(frozen=True)
+class Sources:
+    files: tuple[str, ...]
+    options: tuple[str, ...] = ()  # for nvcc
+    cell: str | None = None  # the text of a notebook's cell, which is one more file
+
+
+@dataclass
+class Program:
+    executable: bytes
+    warnings: str
+    digests: dict[str, bytes]  # of the user's files, headers too, by path
+    source_map: SourceMap
+    modules: list[Module] = field(default_factory=list)  # in the order in which the program registers them
+
+
+def build(sources: Sources, device: Device) -> Program:
+    """Raises `KernelError` if the program cannot be compiled, or needs a library that the simulator lacks."""
+    key = "program-" + _digest(repr((sources, str(Path.cwd()), device.backend, device.capability, _toolchain()))).hex()
+    program: Program | None = load_cached(key)
+    if program is None or any(_file_digest(path) != digest for path, digest in program.digests.items()):
+        with working("Compiling"), TemporaryDirectory() as folder:
+            program = _build_in(Path(folder), sources, device)
+        store_cached(key, program)
+    return program
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """One source file, compiled. Its folder has all that nvcc made of it."""
+
+    folder: Path
+    log: str
+
+    @property
+    def included(self) -> list[str]:
+        """Its own path and those of its headers."""
+        _, _, *paths = shlex.split((self.folder / "included.d").read_text().replace("\\\n", " ").replace("'", r"\'"))
+        return [os.path.realpath(path) for path in paths]
+
+
+def _build_in(folder: Path, sources: Sources, device: Device) -> Program:
+    source_map, files = SourceMap(), list(sources.files)
+    if sources.cell is not None:
+        source_map.add(os.path.realpath(CELL_NAME), sources.cell)
+        (folder / CELL_NAME).write_text(f'#line 1 "{CELL_NAME}"\n{sources.cell}\n', encoding="utf-8")
+        files.insert(0, str(folder / CELL_NAME))
+    for file in sources.files:
+        source_map.add_file(os.path.realpath(file))
+    target = f"-gencode=arch={device.architecture.replace('sm', 'compute')},code={device.architecture}"
+    options = [*_OPTIONS, target, *sources.options]
+
+    def compile_file(number: int) -> _Unit:
+        (own := folder / str(number)).mkdir()
+        outputs = ["-o", own / "unit.o", "--keep", "--keep-dir", own, "-MD", "-MF", own / "included.d", "-MT", "unit"]
+        return _Unit(own, _checked(["-c", files[number], "-Xptxas=-v", *options, *outputs], device))
+
+    with ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0)))) as pool:
+        runtime = pool.submit(_runtime_library, folder, device)
+        units = list(pool.map(compile_file, range(len(files))))
+    objects = [unit.folder / "unit.o" for unit in units]
+    _checked([*objects, *runtime.result(), *options, "-o", folder / "program"], device)
+
+    paths = [path for unit in units for path in unit.included if _is_users(path) and Path(path).parent != folder]
+    for path in paths:
+        source_map.add_file(path)
+    warnings = "".join(_PTXAS_REPORT.sub("", unit.log) for unit in units)
+    digests = {path: _file_digest(path) for path in paths}
+    program = Program((folder / "program").read_bytes(), warnings, digests, source_map)
+    if device.backend == "sim":
+        program.modules = list(_modules(units, source_map))
+    return program
+
+
+def _modules(units: Sequence[_Unit], source_map: SourceMap) -> Iterator[Module]:
+    for unit in units:
+        for ptx_file, cubin_file in zip(unit.folder.glob("*.ptx"), unit.folder.glob("*.cubin"), strict=True):
+            ptx = source_map.relocate(ptx_file.read_text(encoding="utf-8", errors="replace"), lambda path: False)
+            yield Module(ptx, cubin_file.read_bytes(), unit.log, source_map.text)
+
+
+def _runtime_library(folder: Path, device: Device) -> list[str | Path]:
+    """What to link with."""
+    if device.backend == "gpu":
+        return ["-L", toolkit_folder() / "lib", "-Xlinker=-l:libcuda.so.1"]
+    key = "stand-in-" + _toolchain().hex()
+    stand_in = load_cached(key)
+    if stand_in is None:
+        store_cached(key, stand_in := compile_stand_in())
+    (folder / "stand_in.o").write_bytes(stand_in)
+    # A position-independent executable lies far above the simulator's addresses for shared memory.
+    return [folder / "stand_in.o", "--no-device-link", "--cudart=none", "--cudadevrt=none", "-Xcompiler=-pie"]
+
+
+def _checked(arguments: Sequence[str | Path], device: Device) -> str:
+    result = run_nvcc(arguments)
+    if result.returncode == 0:
+        return result.stdout
+    if device.backend == "sim" and (refusal := _refusal(result.stdout)):
+        raise KernelError(refusal)
+    raise KernelError(Finding("compile", None, _PTXAS_REPORT.sub("", result.stdout).rstrip()))
+
+
+def _refusal(log: str) -> Finding | None:
+    for start, library in _LIBRARIES.items():
+        missing_header = rf"(?P<place>[^\s:][^:\n]*:\d+):\d+: fatal error: (?P<name>{start}\w*\.h): No such file"
+        missing_function = rf"(?P<place>[^\s:][^:\n]*:\d+)?:[^:\n]*:? undefined reference to .(?P<name>{start}\w+)"
+        if found := re.search(missing_header, log) or re.search(missing_function, log):
+            message = f"`{found['name']}` belongs to {library}, which runs only on a GPU."
+            place = f"{shown_path(found['place'])}: " if found["place"] else ""
+            return Finding("unsupported", None, f"{place}unsupported: {message}")
+    return None
+
+
+def _is_users(path: str) -> bool:
+    return not any(Path(path).is_relative_to(folder) for folder in (toolkit_folder(), *_SYSTEM_FOLDERS))
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="replace")).digest()
+
+
+def _file_digest(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest() if Path(path).is_file() else b""
+
+
+@cache
+def _toolchain() -> bytes:
+    """A digest of what every build depends on: nvcc, and the code that shapes a program and its stand-in."""
+    here = Path(__file__).parent
+    files = [Path(__file__), here / "modules.py", *sorted(here.glob("host/*.py")), PACKAGE / "templates/stand_in.c.j2"]
+    compiler = find_nvcc()
+    return _digest(repr([compiler, compiler.stat().st_mtime, *(_file_digest(str(file)) for file in files)]))

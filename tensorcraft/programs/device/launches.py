@@ -1,0 +1,104 @@
+"""Run a program's kernel in the simulator, and report what it finds."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from tensorcraft.display.status import working
+from tensorcraft.findings import Finding
+from tensorcraft.programs.device.errors import Stop
+from tensorcraft.programs.device.footprints import FootprintWatcher
+from tensorcraft.programs.device.functions import Function
+from tensorcraft.programs.device.launch_times import LaunchTimes, call_text
+from tensorcraft.programs.device.memory import Memory
+from tensorcraft.programs.device.repeats import Repeats
+from tensorcraft.programs.device.streams import Streams
+from tensorcraft.programs.device.work import Effects, Footprint, Work
+from tensorcraft.programs.report import Report, Stack
+from tensorcraft.runtime.backends.backend import Launch
+from tensorcraft.runtime.backends.simulated import simulate_launch
+from tensorcraft.runtime.devices import SIMULATOR
+from tensorcraft.sim.heap import Allocation
+from tensorcraft.sim.lanes import Geometry
+from tensorcraft.sim.launch import Outcome, simulation_budget
+
+_BUDGET = 1e6  # a program takes as long as it takes, and Ctrl-C stops it
+_POINTER_BYTES = 8
+# With these instructions, a kernel can share memory with host code that runs at the same time.
+_SIGNALS_TO_THE_HOST = re.compile(r"\.sys\b|st\.volatile(?!\.shared)")
+# After the other findings a GPU goes on, with wrong results.
+_ERRORS = {"invalid_pointer": "cudaErrorIllegalAddress", "misaligned": "cudaErrorMisalignedAddress"}
+
+
+class Launcher:
+    def __init__(self, memory: Memory, streams: Streams, repeats: Repeats, times: LaunchTimes, report: Report) -> None:
+        self._memory, self._streams, self._repeats, self._times, self._report = memory, streams, repeats, times, report
+
+    def launch(self, function: Function, geometry: Geometry, arguments: Sequence[bytes], stack: Stack) -> Work:
+        values = [np.frombuffer(argument, np.uint8) for argument in arguments]
+        launch = Launch(function.kernel, geometry, values, function.module.loaded)
+        name = f"`{function.kernel.name}`"
+        return Work("cudaGraphNodeTypeKernel", name, stack, lambda: self._run(launch, tuple(arguments), stack))
+
+    def _run(self, launch: Launch, arguments: tuple[bytes, ...], stack: Stack) -> Effects:
+        has_other_streams = bool(self._streams.created)
+        key = (launch.kernel.symbol, launch.module, launch.geometry, arguments, has_other_streams)
+        with self._named_by_parameters(launch, arguments) as names:
+            seconds = self._times.seconds(launch, arguments, stack)
+            effects = self._repeats.replay(key)
+            if effects is None:
+                watcher, changes = FootprintWatcher() if has_other_streams else None, self._memory.changes
+                with working(launch.kernel.name), simulation_budget(_BUDGET):
+                    outcome = simulate_launch(launch, watcher=watcher)
+                self._report_findings(launch, outcome, names, stack)
+                footprint = watcher.footprint if watcher else Footprint()
+                effects = Effects(footprint=footprint, printed=outcome.printed, error=_error(outcome))
+                may_repeat = not effects.error and changes == self._memory.changes
+                self._repeats.note(key if may_repeat else None, outcome.allocations, effects, outcome.cost)
+
+        changed = self._memory.write_back()
+        is_guarded = changed and not _SIGNALS_TO_THE_HOST.search(launch.kernel.ptx)
+        engine = "SMs" if launch.geometry.blocks >= SIMULATOR.multiprocessors else None  # small grids run side by side
+        on_host = Footprint(writes=changed) if is_guarded else Footprint()
+        return replace(effects, seconds=seconds, engine=engine, on_host=on_host)
+
+    @contextmanager
+    def _named_by_parameters(self, launch: Launch, arguments: Sequence[bytes]) -> Iterator[set[Allocation]]:
+        """Meanwhile, an allocation has the name of the parameter that points to its start, as in the kernel's text."""
+        own_names: dict[Allocation, str] = {}
+        for parameter, argument in zip(launch.kernel.parameters, arguments, strict=True):
+            if parameter.name and len(argument) == _POINTER_BYTES:
+                address = int.from_bytes(argument, "little")
+                allocation = self._memory.locate(address)
+                if allocation and allocation.base == address and allocation not in own_names:
+                    own_names[allocation], allocation.name = allocation.name, parameter.name
+        try:
+            yield set(own_names)
+        finally:
+            for allocation, name in own_names.items():
+                allocation.name = name
+
+    def _report_findings(self, launch: Launch, outcome: Outcome, renamed: set[Allocation], stack: Stack) -> None:
+        for finding in outcome.findings:
+            context = [f"In `{call_text(launch)}`, launched{self._report.on_line(stack)}."]
+            for allocation in outcome.allocations:
+                if re.search(rf"(?<![\w.]){re.escape(allocation.name)}\[", finding.message):
+                    context.append(self._memory.story(allocation, allocation.name if allocation in renamed else ""))
+            self._report.add(replace(finding, line=finding.line or self._report.line_of(stack)), context)
+        if not outcome.finished and not _error(outcome):  # a GPU would hang, or the simulator cannot tell
+            raise Stop
+
+
+def _error(outcome: Outcome) -> str:
+    return next(filter(None, map(_error_after, outcome.findings)), "")
+
+
+def _error_after(finding: Finding) -> str:
+    if finding.kind == "launch":
+        return "cudaErrorAssert" if finding.message.startswith("`assert(") else "cudaErrorLaunchFailure"
+    if finding.kind == "out_of_bounds" and "in no array" in finding.message:
+        return "cudaErrorIllegalAddress"
+    return _ERRORS.get(finding.kind, "")

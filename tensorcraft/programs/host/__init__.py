@@ -1,0 +1,1 @@
+"""The program's own process: its calls of the CUDA runtime, its memory and its source lines."""

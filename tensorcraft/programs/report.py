@@ -1,0 +1,72 @@
+"""Tell the user what a run finds, each finding with its file and line, as a compiler would."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from tensorcraft import display
+from tensorcraft.findings import Finding
+from tensorcraft.runtime.compiling.source_map import SourceMap
+
+Stack = tuple[int, ...]  # the return addresses of a call in the host code, innermost first
+
+_MAX_SHOWN = 20
+_PLACE = re.compile(r"^(.*):([1-9]\d*)", re.M)
+
+
+class Report:
+    def __init__(self, executable: Path, source_map: SourceMap, show: Callable[[str], None]) -> None:
+        self.source_map = source_map
+        self.findings: dict[object, Finding] = {}
+        self.show = show
+        self.line_of = cache(lambda stack: _users_line(executable, source_map, stack))
+        self._notes: set[str] = set()
+
+    def add(self, finding: Finding, context: Sequence[str] = ()) -> None:
+        """A finding of the same kind on the same lines is shown once. `context` has sentences on how it came about."""
+        identity = finding.identity if finding.line else finding.message
+        if identity not in self.findings:
+            self.findings[identity] = finding
+            if len(self.findings) <= _MAX_SHOWN:
+                self.show(self.text_of(finding, context))
+
+    def note(self, text: str) -> None:
+        """Each is shown once."""
+        if text not in self._notes:
+            self._notes.add(text)
+            self.show(f"tensorcraft: {text}")
+
+    def text_of(self, finding: Finding, context: Sequence[str] = (), label: str = "") -> str:
+        def in_words(text: str) -> str:
+            return self.source_map.in_words(text, finding.line)
+
+        (quoted,) = display.quoted([finding], self.source_map.text)
+        return display.render(
+            "program_finding.txt",
+            place=self.source_map.place(finding.line) if finding.line else None,
+            label=label or finding.kind,
+            finding=replace(finding, message=in_words(finding.message), advice=in_words(finding.advice)),
+            lines=[(self.source_map.place(number)[1], text) for number, text in quoted.lines],
+            context=in_words(" ".join(context)),
+        )
+
+    def on_line(self, stack: Stack) -> str:
+        """To end a sentence such as "It was freed"."""
+        line = self.line_of(stack)
+        return f" on line {line}" if line else ""
+
+
+def _users_line(executable: Path, source_map: SourceMap, stack: Stack) -> int | None:
+    """The innermost line of the user's own files in a call stack."""
+    calls = [hex(address - 1) for address in stack if address]  # a return address lies after its call
+    if not calls:
+        return None
+    places = subprocess.check_output(["addr2line", "--inlines", "--exe", executable, *calls], errors="replace")
+    for path, line in _PLACE.findall(places):
+        if os.path.realpath(path) in source_map:
+            return source_map.number(os.path.realpath(path), int(line))
+    return None
