@@ -16,7 +16,7 @@ from tensorcraft.sim.values import TYPES
 
 _LOADS, _STORES = ("ld", "ldu", "ldmatrix"), ("st", "stmatrix")
 _SPACES = ("global", "shared", "local")
-_HAVE_EFFECTS = {"atom", "mbarrier", "call", "wmma", "tex", "tld4", *COLLECTIVES} - {"shfl"}
+_HAVE_EFFECTS = {"atom", "mbarrier", "call", "callee", "wmma", "tex", "tld4", *COLLECTIVES} - {"shfl"}
 _MATRIX_ROWS, _MATRIX_ROW_BYTES = 8, 16  # of `ldmatrix` and `stmatrix`
 
 
