@@ -22,6 +22,7 @@ from tensorcraft.sim.tensor_maps import CHUNK
 _COST_OF_A_GLOBAL_CELL = 20
 COST_OF_A_NEW_SHADOW_CELL = {"reads": 360, "writes": 180}
 
+_MAX_CACHED_LANES = 1 << 18
 _WORD_BYTES = 4
 # Shared arrays lie in the upper half of their address windows, so this bit is set in their addresses: see memory.py.
 _UPPER_HALF_SHIFT = RANK_SHIFT + 4
@@ -38,10 +39,22 @@ def resolve(state: State, address: Array, item_size: int, count: int, line: int,
     lanes = state.lanes
     is_same_in_all_blocks = len(address) == 1 < len(lanes.mask) and state.cluster_size == 1
     if is_same_in_all_blocks and address[0, 0] < SHARED_ADDRESS_LIMIT and (first := lanes.first_block):
-        access = _in_one_region(state, first, first.pick(address), item_size, count, line)
+        access = _in_the_first_block(state, first, address, item_size, count, line)
         if access and access.region.space == "shared":
-            return [RepeatedAccess(access, lanes)]
+            return [RepeatedAccess(access, lanes, line)]
     return resolve_for(state, lanes, lanes.pick(address), item_size, count, line, verb)
+
+
+def _in_the_first_block(
+    state: State, lanes: Lanes, address: Array, item_size: int, count: int, line: int
+) -> Access | None:
+    """`_in_one_region` with a cache, because every tile and every batch repeats the same shared addresses."""
+    key = (item_size, count, address.tobytes(), lanes.full or lanes.mask.tobytes())
+    if key not in state.resolved:
+        if len(state.resolved) * lanes.mask.size > _MAX_CACHED_LANES:
+            state.resolved.clear()
+        state.resolved[key] = _in_one_region(state, lanes, lanes.pick(address), item_size, count, line)
+    return state.resolved[key]
 
 
 def _in_one_region(

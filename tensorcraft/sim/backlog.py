@@ -5,7 +5,6 @@ Until then an array's accesses wait in its backlog. Most are never recorded, bec
 comes first. Those to global memory may wait long, so they are packed.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,11 +89,9 @@ class Entry:
 class Backlog:
     """The accesses to one array: in a whole launch if it is global, and since the last barrier if it is shared."""
 
-    def __init__(self, region: Region, record: Callable[[Entry], None]) -> None:
-        """`record` puts an entry in shadow memory."""
+    def __init__(self, region: Region) -> None:
         self._is_global = region.space == "global"
         self._capacity = max(_LEAST_BYTES, _BYTES_FOR_EACH_BYTE * region.size)
-        self._record = record
         self._entries: list[Entry] = []
         self._size = 0
         self._patterns: dict[bytes, Array] = {}
@@ -106,7 +103,7 @@ class Backlog:
         self.is_open = True  # whether it still takes accesses
 
     def add(self, entry: Entry, marks: Array) -> bool:
-        """Take an access if it cannot race. Otherwise close, and leave it to the exact test."""
+        """Take an access if it cannot race. Otherwise the backlog must be closed."""
         access = entry.access()
         if entry.is_write:
             is_safe = self._claim_reads_near(access.span, entry.batch, marks) and self._claim(access, marks, True)
@@ -118,7 +115,6 @@ class Backlog:
             self._unclaimed.append(entry)
             self._unclaimed_span = covering(self._unclaimed_span, access.span)
         if not is_safe:
-            self.close()
             return False
         self._entries.append(entry)
         lanes = access.first.lanes if isinstance(access, RepeatedAccess) else access.lanes
@@ -127,9 +123,11 @@ class Backlog:
             entry.kept = PackedAccess(access, self._patterns)
             size = entry.kept.size
         self._size += _BYTES_OF_AN_ENTRY + size
-        if self._size > self._capacity:
-            self.flush()
         return True
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > self._capacity
 
     def _claim(self, access: Access, marks: Array, is_write: bool) -> bool:
         self._owners = self._owners or Owners(access)
@@ -156,14 +154,13 @@ class Backlog:
                 break
             entry.stamps = None
 
-    def flush(self) -> None:
-        """Record the entries in shadow memory. The reads that were not claimed can then no longer be."""
-        for entry in self._entries:
-            self._record(entry)
+    def take_entries(self) -> list[Entry]:
+        """To record them in shadow memory. The reads that were not claimed can then no longer be."""
+        entries = self._entries
         self._dropped_span = covering(self._dropped_span, self._unclaimed_span)
         self._entries, self._size, self._patterns = [], 0, {}
         self._unclaimed, self._unclaimed_span = [], NO_BYTES
+        return entries
 
     def close(self) -> None:
         self._owners, self.is_open = None, False
-        self.flush()

@@ -144,9 +144,9 @@ class _Run:
         self._budget = _budget.get()
         self._blocks_done = self._typical_cost = 0
         self._local_bytes = sum(region.size for region in state.memory.regions if region.space == "local")
-        self._split = Split(program, state, self._run_batch)
+        self._split = Split(program, state)
         if blocks is None and self._budget > DEFAULT_BUDGET:
-            self._split.allow()
+            self._split.allow(self._run_batch)
 
     def describe(self) -> str:
         done, spent = self._blocks_done + self._split.blocks_done, self._state.spent / self._budget

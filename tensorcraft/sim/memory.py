@@ -180,9 +180,9 @@ class Access:
 class RepeatedAccess(Access):
     """The same access by every block of a batch, each to its own shared memory. The first stands for all."""
 
-    def __init__(self, first: Access, lanes: Lanes) -> None:
+    def __init__(self, first: Access, lanes: Lanes, line: int) -> None:
         self.first, self.lanes = first, lanes
-        self.region, self.line, self.span = first.region, first.line, first.span
+        self.region, self.line, self.span = first.region, line, first.span
         self.item_size, self.count, self.width = first.item_size, first.count, first.width
 
     @cached_property
@@ -196,7 +196,7 @@ class RepeatedAccess(Access):
 
     def take(self, table: Array) -> Array:
         by_block = table.reshape(len(self.lanes.mask), -1, table.shape[1])
-        return by_block.take(self.first.index, axis=1, mode="wrap").reshape(-1, table.shape[1])
+        return by_block.take(self.first.index, axis=1).reshape(-1, table.shape[1])
 
 
 class Watcher(Protocol):

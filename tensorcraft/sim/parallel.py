@@ -66,8 +66,8 @@ class _Share:
 
 
 class Split:
-    def __init__(self, program: Program, state: State, run_batch: RunBatch) -> None:
-        self._program, self._state, self._run_batch = program, state, run_batch
+    def __init__(self, program: Program, state: State) -> None:
+        self._program, self._state = program, state
         self._forks: list[Fork[_Share]] = []
         self._blocks_done: Array = np.zeros(0, np.int64)  # by each fork
         self.first_block: int | None = None  # of those that the forks run
@@ -76,16 +76,16 @@ class Split:
     def blocks_done(self) -> int:
         return int(self._blocks_done.sum())
 
-    def allow(self) -> None:
+    def allow(self, run_batch: RunBatch) -> None:
         """Split the launch if it turns out to be long. It must be one of the whole grid."""
         state = self._state
         is_ordered = state.races.needs_clocks or state.geometry.is_cooperative or self._program.has_lock
         is_observed = state.watcher or state.recording
         has_overlapping_buffers = any(region.whole for region in state.memory.regions)
         if not (is_ordered or is_observed or has_overlapping_buffers or self._program.has_hidden_state):
-            state.alarm = (_FIRST_LOOK, self._consider)
+            state.alarm = (_FIRST_LOOK, partial(self._consider, run_batch))
 
-    def _consider(self) -> None:
+    def _consider(self, run_batch: RunBatch) -> None:
         """This may be in the middle of a batch, since one batch can take minutes."""
         state = self._state
         state.alarm = None
@@ -96,18 +96,18 @@ class Split:
         wanted = min(left, usable_cores())
         worthwhile = state.spent * left // (first + 1) // _LEAST_SHARE
         if wanted > 1 and worthwhile < 2:
-            state.alarm = (2 * state.spent, self._consider)
+            state.alarm = (2 * state.spent, partial(self._consider, run_batch))
         elif (processes := min(wanted, worthwhile)) > 1:
             starts = [(first + max(1, left * rank // processes)) * size for rank in range(1, processes)]
-            self._start([range(start, stop) for start, stop in pairwise([*starts, state.geometry.blocks])])
+            self._start(run_batch, [range(start, stop) for start, stop in pairwise([*starts, state.geometry.blocks])])
 
-    def _start(self, ranges: list[range]) -> None:
+    def _start(self, run_batch: RunBatch, ranges: list[range]) -> None:
         reachable = self._state.memory.allocations_at_hand()
         self._started = time.monotonic()
         try:
             self._blocks_done = np.frombuffer(mmap.mmap(-1, 8 * len(ranges)), np.int64)  # the forks share it
             for rank, blocks in enumerate(ranges):
-                self._forks.append(Fork(partial(self._run_share, rank, blocks, reachable)))
+                self._forks.append(Fork(partial(self._run_share, run_batch, rank, blocks, reachable)))
             self.first_block = ranges[0].start
         except OSError:  # the system has no process or no memory to spare
             self.stop()
@@ -118,7 +118,7 @@ class Split:
         self._blocks_done, self.first_block = np.zeros(0, np.int64), None
         self._state.alarm = None
 
-    def _run_share(self, rank: int, blocks: range, reachable: set[Allocation]) -> _Share:
+    def _run_share(self, run_batch: RunBatch, rank: int, blocks: range, reachable: set[Allocation]) -> _Share:
         """This runs in a fork."""
         before, state = self._state, copy.copy(self._state)
         state.memory.find_allocation = partial(_find_among, reachable)
@@ -130,7 +130,7 @@ class Split:
         known_origins = state.origins.count
         costs = []
         for batch in batches(self._program, state, blocks):
-            costs.append((len(batch), self._run_batch(state, batch)))
+            costs.append((len(batch), run_batch(state, batch)))
             _require_independence(state)
             self._blocks_done[rank] += len(batch)
 

@@ -136,14 +136,21 @@ class RaceDetector:
             return False
         self.has_global_atomics |= strength >= Strength.BLOCK and region.space == "global"
         if region not in self._backlogs:
-            self._backlogs[region] = Backlog(region, self._record)
+            self._backlogs[region] = Backlog(region)
         backlog = self._backlogs[region]
-        if backlog.is_open and (strength not in (Strength.WEAK, Strength.UNCACHED) or not self._can_defer):
-            backlog.close()
         if not backlog.is_open:
             return False
         entry = Entry(access, is_write, self._sites.tag(access.line, strength), self._batch, self.order.stamps)
-        return backlog.add(entry, self._marks if region.space == "global" else self._marks_in_a_block)
+        marks = self._marks if region.space == "global" else self._marks_in_a_block
+        if not (self._can_defer and strength in (Strength.WEAK, Strength.UNCACHED) and backlog.add(entry, marks)):
+            backlog.close()
+        if backlog.is_full or not backlog.is_open:
+            self._flush(backlog)
+        return backlog.is_open
+
+    def _flush(self, backlog: Backlog) -> None:
+        for entry in backlog.take_entries():
+            self._record(entry)
 
     def _record(self, entry: Entry) -> None:
         access, batch = entry.access(), entry.batch
@@ -215,7 +222,7 @@ class RaceDetector:
     def last_writer(self, region: Region, offset: int) -> Writer | None:
         """The block, thread and line that last wrote a byte of global memory."""
         if region in self._backlogs:
-            self._backlogs[region].flush()
+            self._flush(self._backlogs[region])
         shadow = self._shadows.get(region.storage)
         if shadow is None:
             return None

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,8 @@ class State:
         self.printed: list[str] = []
         self.spent = 0  # simulated work so far, in the units of the budget
         self.cells_touched = Counter[tuple[Region, str]]()  # an upper bound, by region and "reads" or "writes"
+        self.resolved: dict[object, Access | None] = {}  # a cache: see access.py
+        self.fragments: dict[object, Any] = {}  # a cache: see matrix.py
         self.meeting: Meeting | None = None  # while the instructions of one run
         self.polled = False  # whether the lanes have just polled a flag or a barrier that others may change
         self.progress = 0  # grows whenever something changes that a spinning thread could see
@@ -71,6 +74,7 @@ class State:
         self.blocks = blocks
         self.live = self.lanes = Lanes(np.tile(np.arange(width) < self.geometry.threads, (len(blocks), 1)))
         self.values = list(registers)
+        self.fragments.clear()
         self.special = special_registers(self.geometry, blocks)
         for region in self.memory.regions:
             if region.space in ("shared", "local"):

@@ -190,8 +190,8 @@ class Origins:
             shadow[:] = _DEFINED_CELL
         elif region.written is not None and region.written.any():
             written_bytes = np.zeros(shadow.size * self._cell_size, bool)
-            written_bytes[: region.size] = region.written.reshape(-1).repeat(region.item_size or 1)
-            shadow[written_bytes.view(UNSIGNED[self._cell_size]) != 0] = _DEFINED_CELL
+            written_bytes[: region.size] = _repeated(region.written.reshape(-1), region.item_size or 1)
+            np.multiply(written_bytes.view(UNSIGNED[self._cell_size]) != 0, np.uint16(_DEFINED_CELL), out=shadow)
         return shadow
 
     def copy_cells(self, region: Region, cells: slice, chosen: Array) -> Array | None:
@@ -222,7 +222,7 @@ class Origins:
             if region.allocation and not region.allocation.is_freed and "writes" in region.uses:
                 cells = shadow[: cdiv(region.size, self._cell_size)]
                 is_defined = cells == _DEFINED_CELL
-                mask = None if is_defined.all() else is_defined.repeat(self._cell_size)[: region.size]
+                mask = None if is_defined.all() else _repeated(is_defined, self._cell_size)[: region.size]
                 region.allocation.written = mask
                 if cells.max(initial=0) <= _DEFINED_CELL:
                     continue
@@ -232,6 +232,13 @@ class Origins:
                     stored = stored[run:][stored[run:] - stored[:-run] == run]
                 findings += self.findings(cells[stored] ^ UNSET)
         return findings
+
+
+def _repeated(mask: Array, times: int) -> Array:
+    """`mask.repeat(times)`, but many times as fast if a word has that many bytes."""
+    if times not in UNSIGNED:
+        return mask.repeat(times)
+    return np.asarray(mask * np.ones(times, bool).view(UNSIGNED[times])).view(bool)
 
 
 def _is_in_flight(origins: Array) -> Array:

@@ -1,6 +1,5 @@
 """Loads, stores and atomics."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from tensorcraft.sim import access
 from tensorcraft.sim.instructions import flags
 from tensorcraft.sim.instructions.decoding import Function, address_reader, refusal
 from tensorcraft.sim.instructions.integers import REDUCTIONS
+from tensorcraft.sim.lanes import put_rows
 from tensorcraft.sim.link import Address, Instruction, Register, items, registers_in
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT
 from tensorcraft.sim.order import Strength
@@ -117,7 +117,7 @@ def _atomic(instruction: Instruction, operands: Operands) -> Step:
         previous = np.zeros(state.lanes.mask.shape, UNSIGNED[size])
         for target in access.resolve(state, read_address(state), size, 1, line, "updates"):
             target.region.uses.add("reads")
-            current = target.region.rows(size, 1)[target.index]
+            current = target.take(target.region.rows(size, 1))
             origins = state.origins.load(target)
             for finding in [] if origins is None else state.origins.findings(origins):
                 state.report(finding)
@@ -126,7 +126,8 @@ def _atomic(instruction: Instruction, operands: Operands) -> Step:
             state.spent += serial_steps * _COST_OF_A_SERIAL_STEP
             access.write(state, target, final.view(current.dtype), None, instruction.strength, is_reduction)
             flags.synchronize_through(state, target, instruction, reads=has_result)
-            previous[target.lanes.mask] = seen.view(current.dtype)[:, 0]
+            if write:
+                previous[target.lanes.mask] = seen.view(current.dtype)[:, 0]
         if write:
             write(state, previous, None)
             state.polled = True
@@ -160,9 +161,12 @@ def _serialize(function: Function, index: Array, current: Array, arguments: list
 
     Return the old value that each lane saw, the final value at each lane's address, and the number of serial steps.
     """
-    order = np.argsort(index, kind="stable")
-    _, starts, groups, sizes = np.unique(index[order], return_index=True, return_inverse=True, return_counts=True)
-    cells = current[order[starts]]
+    keys = index - index.min()
+    order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")  # narrow keys get a radix sort
+    ordered = keys[order]
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    sizes = np.diff(starts, append=len(order))
+    cells = current.take(order[starts], axis=0)
     seen = np.empty_like(current)
     if isinstance(function, np.ufunc) and len(starts) < sizes.max():
         # Few addresses with many lanes each: one step for each address.
@@ -174,13 +178,15 @@ def _serialize(function: Function, index: Array, current: Array, arguments: list
     else:
         # Step i applies the i-th lane of every address.
         serial_steps = int(sizes.max())
+        busy = np.arange(len(starts))
         for position in range(serial_steps):
-            busy = np.flatnonzero(sizes > position)
+            busy = busy[sizes[busy] > position]
             lanes = order[starts[busy] + position]
-            seen[lanes] = cells[busy]
-            cells[busy] = function(cells[busy], *map(operator.itemgetter(lanes), arguments))
+            old = cells.take(busy, axis=0)
+            put_rows(seen, lanes, old)
+            put_rows(cells, busy, function(old, *(argument.take(lanes, axis=0) for argument in arguments)))
     final = np.empty_like(current)
-    final[order] = cells[groups]
+    put_rows(final, order, cells.repeat(sizes, axis=0))
     return seen, final, serial_steps
 
 

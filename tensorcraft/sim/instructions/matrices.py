@@ -69,6 +69,7 @@ def _wmma(instruction: Instruction, operands: Operands) -> Step:
     item_size = fragment.dtype.itemsize
     run = min(2 if role == "c" else 4 // item_size, shape[1] // 4)
     rows, columns = places = layout(*shape, run)
+    run_rows, run_offsets = rows[:, ::run].T, columns[:, ::run].T * item_size  # each in the shape (runs, lanes)
     word_size = min(4, run * item_size)
     words_per_run = run * item_size // word_size
     read_address = address_reader(place, operands, line)
@@ -82,7 +83,7 @@ def _wmma(instruction: Instruction, operands: Operands) -> Step:
             advice = "WMMA needs the matrix at a multiple of 32 bytes, and its rows a multiple of 16 bytes apart."
             raise state.halt(Finding("misaligned", line, message, advice))
         lane = state.special["%laneid"]
-        return [base + rows[lane, i] * stride + columns[lane, i] * item_size for i in range(0, rows.shape[1], run)]
+        return list(base + run_rows.take(lane, axis=1) * stride + run_offsets.take(lane, axis=1))
 
     def load(state: State) -> None:
         parts = [access.load(state, address, word_size, words_per_run, line) for address in addresses(state)]
