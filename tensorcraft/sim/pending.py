@@ -1,6 +1,6 @@
 """Asynchronous work that has been issued and not yet waited for, and the barriers that wait for it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from tensorcraft.sim.clocks import EMPTY_VIEW, View
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.memory import Access, Region
 from tensorcraft.sim.order import Strength
+from tensorcraft.sim.vector_clocks import Ticks
 
 # `cp.async` ("copy"), `cp.async.bulk` and `wgmma` each commit their own groups, and wait only for those.
 GroupKind = Literal["copy", "bulk", "wgmma"]
@@ -22,7 +23,7 @@ _IN_FLIGHT_ROWS = 3
 _WRITE_COUNT, _READ_COUNT, _LATEST_LINE = range(_IN_FLIGHT_ROWS)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transfer:
     """An asynchronous access to shared memory. It writes `items` when it completes; with no `items`, it is a read."""
 
@@ -87,12 +88,14 @@ class IncomingCopy(NamedTuple):
     transfers: list[Transfer]
     size: int  # the bytes that their completion takes off the barrier's transaction count
     arrivals: int
+    lanes: Array | None = None  # if the transfers signal several barriers, the ids of those that signal this one
 
 
 @dataclass(eq=False)
 class PhasedBarrier:
     """An mbarrier or a named barrier. A phase completes when all the expected arrivals and bytes have come."""
 
+    block: int  # its position in the batch
     expected: int  # arrivals in each phase
     view: View = EMPTY_VIEW  # covers every release in this phase and in earlier ones: see clocks.py
     agent: int = 0  # the entry of the vector clocks that stands for this barrier's copies
@@ -103,8 +106,8 @@ class PhasedBarrier:
     incoming: list[IncomingCopy] = field(default_factory=list)
     waiters: set[int] = field(default_factory=set)  # the first lanes of the waits that have passed in this phase
     repeated_wait: int | None = None  # the line of such a wait that brought no news, which suggests a wrong parity
-    # The stamps of the waits that have passed in this phase, and whether an arrival is known to come after one of them.
-    wait_stamps: list[Array] = field(default_factory=list)
+    # The moments of the waits that have passed in this phase, and whether an arrival is known to come after one.
+    waits: list[Ticks] = field(default_factory=list)
     has_later_arrival: bool = False
 
     def update(self, arrivals: int = 0, bytes_due: int = 0) -> None:
@@ -117,7 +120,7 @@ class PhasedBarrier:
             self.published = self.view
             self.waiters.clear()
             self.repeated_wait = None
-            self.wait_stamps = []
+            self.waits = []
             self.has_later_arrival = False
 
 
@@ -145,7 +148,8 @@ class Pending:
         self.named_barriers: dict[tuple[int, int], PhasedBarrier] = {}  # by block and barrier number
         self.awaited_phases: dict[int, AwaitedPhase] = {}  # by warp
         self.cluster_arrivals = np.zeros(lanes, np.int64)  # how often each lane has arrived at the cluster barrier
-        self.cluster_views: defaultdict[int, View] = defaultdict(lambda: EMPTY_VIEW)  # by phase of the cluster barrier
+        self.cluster_views: defaultdict[tuple[int, int], View] = defaultdict(lambda: EMPTY_VIEW)  # by cluster and phase
+        self.agents = Counter[int]()  # by cluster: how many its mbarriers have taken
         # The mbarriers whose initialization no fence or barrier has followed yet, each with its lane and its line.
         self.unpublished: dict[PhasedBarrier, tuple[int, int]] = {}
         self.has_unordered_arrivals = False  # some arrival at an mbarrier has released nothing
@@ -158,8 +162,9 @@ class Pending:
     def blocks_loading(self, blocks: int) -> Array:
         """Which blocks have a copy to their shared memory that nothing has waited for."""
         loading = self.groups["copy"].blocks_waiting(blocks)
-        for (block, _), barrier in self.mbarriers.items():
-            loading[block] |= any(copy.transfers for copy in barrier.incoming)
+        loading[
+            [barrier.block for barrier in self.mbarriers.values() for copy in barrier.incoming if copy.transfers]
+        ] = True
         return loading
 
     def publish_mbarriers(self, lanes: Lanes) -> None:

@@ -123,18 +123,27 @@ def _arrive_when_copied(instruction: Instruction, operands: Operands) -> Step:
     def step(state: State) -> None:
         lanes = state.lanes
         state.pending.has_unordered_arrivals = True
-        for barrier, ids in barriers_at(state, lanes, lanes.pick(read_address(state)), instruction.line):
-            copies = state.pending.groups["copy"].take(BulkLanes(lanes.mask.shape, ids), still_running=WAIT_ALL)
+        users, barriers = barriers_at(state, lanes, lanes.pick(read_address(state)), instruction.line)
+        copies = state.pending.groups["copy"].take(lanes, still_running=WAIT_ALL)
+        signals = [
+            np.logical_or.reduceat(copy.access.lanes.mask.reshape(-1)[users.ids], users.starts).tolist()
+            for copy in copies
+        ]
+        for group, barrier in enumerate(barriers):
+            ids = users[group]
             if "noinc" not in instruction.modifiers:
                 barrier.arrivals -= len(ids)  # the phase needs these arrivals in addition to the expected ones
-            barrier.incoming.append(IncomingCopy(copies, size=0, arrivals=len(ids)))
+            own = [copy for copy, by_group in zip(copies, signals, strict=True) if by_group[group]]
+            barrier.incoming.append(IncomingCopy(own, size=0, arrivals=len(ids), lanes=ids))
 
     return step
 
 
 def _in_lane(state: State, read: Reader, lane: int) -> int:
     """The value of an operand in one lane."""
-    return int(state.lanes.expand(read(state)).flat[lane])
+    values = read(state)
+    block, thread = divmod(lane, state.geometry.width)
+    return int(values[block % values.shape[0], thread % values.shape[1]])  # an axis of length 1 is broadcast
 
 
 def _misaligned(state: State, lane: int, line: int, rule: str) -> Halt:
@@ -253,6 +262,8 @@ def _bulk_copy(instruction: Instruction, operands: Operands) -> Step:
             multicast_mask = _in_lane(state, read_mask, lane) if read_mask and state.cluster_size > 1 else None
             barrier_address = _in_lane(state, read_barrier, lane)
             _load(state, lane, chunks, barrier_address, multicast_mask, line)
+        if is_load:
+            transfer.recount_copies(state)
 
     return step
 
@@ -278,10 +289,9 @@ def _load(
     for addresses in _in_each_receiver(np.append(chunks.in_shared, barrier_address), multicast_mask):
         target = _resolve_whole(state, lane, addresses[:-1], line, "copies to")
         copy = transfer.begin_write(state, target, words, origins, Strength.ASYNC)
-        for barrier, _ in barriers_at(state, issuer, addresses[-1:], line):
-            require_published(state, barrier, line)
-            barrier.incoming.append(IncomingCopy([copy], size=words.nbytes, arrivals=0))
-    transfer.recount_copies(state)
+        _, (barrier,) = barriers_at(state, issuer, addresses[-1:], line)
+        require_published(state, barrier, line)
+        barrier.incoming.append(IncomingCopy([copy], size=words.nbytes, arrivals=0))
 
 
 def _in_each_receiver(addresses: Array, multicast_mask: int | None) -> list[Array]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from tensorcraft.common.hardware import WARP
 from tensorcraft.sim.idioms import scope_of
-from tensorcraft.sim.lanes import positions_by_key
+from tensorcraft.sim.lane_groups import LaneGroups, numbered
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.memory import Access
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.state import Operands, State, Step
+from tensorcraft.sim.vector_clocks import join_parts
 
 
 def synchronize_through(state: State, access: Access, instruction: Instruction, reads: bool) -> None:
@@ -31,20 +32,29 @@ def synchronize_through(state: State, access: Access, instruction: Instruction, 
     is_acquire = instruction.choice("acquire", "acq_rel") is not None
     writes = instruction.name != "ld"
     ids, places = access.lanes.ids, access.index * access.width
-    flag_places = [place for place in set(places.tolist()) if place in flags] if flags else []
+    distinct, numbers = numbered(places)
+    is_flag = np.array([place in flags for place in distinct])
     if writes:
-        flag_places += places[clocks.have_fenced(ids) | is_release].tolist()
-    involved = np.isin(places, flag_places)
+        is_flag[numbers[clocks.have_fenced(ids) | is_release]] = True
+    involved = is_flag[numbers]
+    if not involved.any():
+        return
     ids, places = ids[involved], places[involved]
 
     # The warps take turns at each flag, in the same order as the atomics themselves.
-    for positions in positions_by_key(places * state.lanes.mask.size + ids // WARP):
-        place = int(places[positions[0]])
-        if writes:
-            kept = {} if instruction.name == "st" else flags.get(place, {})  # an atomic passes on what it found
-            flags[place] = clocks.publish(ids[positions], kept, instruction.strength, is_release)
+    turns = LaneGroups(ids, places * state.lanes.mask.size + ids // WARP)
+    published = clocks.published_by(turns, instruction.strength, is_release) if writes else []
+    observed = []
+    for turn, (place, lane) in enumerate(zip(turns.firsts(places), turns.first_ids.tolist(), strict=True)):
+        if instruction.name == "st":
+            flags[place] = published[turn]
+        elif writes:  # an atomic passes on what it found
+            flag = flags.setdefault(place, {})
+            flag.update({key: join_parts(flag.get(key), tree) for key, tree in published[turn].items()})
         if reads:
-            clocks.observe(ids[positions], flags[place], instruction.strength, is_acquire)
+            observed.append(clocks.observed_in(flags[place], lane, instruction.strength, is_acquire))
+    if reads:
+        clocks.acquire(turns, observed)
 
 
 def _fence(instruction: Instruction, operands: Operands) -> Step:

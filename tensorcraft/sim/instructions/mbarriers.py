@@ -4,46 +4,50 @@ The state of a barrier is a `PhasedBarrier` in `state.pending`. Its bytes in sha
 address, and to find races with the initialization. An arrival is a release, and a successful wait is an acquire.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
 
 from tensorcraft.common.arrays import Array
 from tensorcraft.findings import Finding
 from tensorcraft.sim import access, transfer
-from tensorcraft.sim.clocks import AGENTS, join
+from tensorcraft.sim.clocks import AGENTS, View, join
 from tensorcraft.sim.instructions.decoding import address_reader, refusal
+from tensorcraft.sim.lane_groups import LaneGroups
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.memory import SHARED_ADDRESS_LIMIT
 from tensorcraft.sim.order import Strength
-from tensorcraft.sim.pending import PhasedBarrier
+from tensorcraft.sim.pending import PhasedBarrier, Transfer
 from tensorcraft.sim.state import Halt, Operands, State, Step
 from tensorcraft.sim.values import uniform
 
 _MBARRIER_BYTES = 8
 
 
-def _locate(state: State, lanes: Lanes, addresses: Array, line: int) -> Iterator[tuple[tuple[int, int], Array]]:
-    """For each distinct barrier among the addresses: its key (block and address), and the lanes that use it."""
+def _locate(state: State, lanes: Lanes, addresses: Array, line: int) -> tuple[LaneGroups, list[tuple[int, int]]]:
+    """The lanes that use each distinct barrier among the addresses, and its key: its block and its address."""
     targets = access.resolve_for(state, lanes, addresses, _MBARRIER_BYTES, 1, line, "uses as an mbarrier")
     if sum(target.lanes.count for target in targets if target.region.space == "shared") != lanes.count:
         raise state.halt(Finding("out_of_bounds", line, "An mbarrier must lie in shared memory."))
     for target in targets:
         access.check_read(state, target, Strength.DEVICE)  # the initialization must happen before this use
-        for index in set(target.index.tolist()):
-            users = target.index == index
-            first = int(users.argmax())
-            block = int(target.blocks[first])
-            address = target.region.base + int(target.offsets[first])
-            yield (block, address), target.lanes.ids[users]
+    ids = np.concatenate([target.lanes.ids for target in targets])
+    keys = np.concatenate(
+        [target.blocks * SHARED_ADDRESS_LIMIT + (target.offsets + target.region.base) for target in targets]
+    )
+    users = LaneGroups(ids, keys)
+    return users, [divmod(key, SHARED_ADDRESS_LIMIT) for key in users.firsts(keys)]
 
 
-def barriers_at(state: State, lanes: Lanes, addresses: Array, line: int) -> Iterator[tuple[PhasedBarrier, Array]]:
-    """Each distinct barrier among the addresses, and the lanes that use it. An uninitialized one halts the launch."""
-    for key, ids in _locate(state, lanes, addresses, line):
+def barriers_at(state: State, lanes: Lanes, addresses: Array, line: int) -> tuple[LaneGroups, list[PhasedBarrier]]:
+    """The lanes that use each distinct barrier, and the barriers. An uninitialized one halts the launch."""
+    users, keys = _locate(state, lanes, addresses, line)
+    for group, key in enumerate(keys):
         if key not in state.pending.mbarriers:
-            raise _not_initialized(state, int(ids[0]), line)
-        yield state.pending.mbarriers[key], ids
+            raise _not_initialized(state, int(users[group][0]), line)
+    return users, [state.pending.mbarriers[key] for key in keys]
 
 
 def _not_initialized(state: State, lane: int, line: int) -> Halt:
@@ -69,13 +73,17 @@ def _initialize(instruction: Instruction, operands: Operands) -> Step:
 
     def step(state: State) -> None:
         lanes = state.lanes
-        barriers = state.pending.mbarriers
+        pending = state.pending
         address = read_address(state)
         access.store(state, address, np.zeros((*lanes.mask.shape, 1), np.uint64), None, instruction.line)
         counts = lanes.expand(read_count(state)).reshape(-1)
-        for key, ids in _locate(state, lanes, lanes.pick(address), instruction.line):
-            barriers[key] = PhasedBarrier(expected=int(counts[ids[0]]), agent=len(barriers) % AGENTS)
-            state.pending.unpublished[barriers[key]] = (int(ids[0]), instruction.line)
+        users, keys = _locate(state, lanes, lanes.pick(address), instruction.line)
+        for (block, place), lane in zip(keys, users.first_ids.tolist(), strict=True):
+            cluster = block // state.cluster_size
+            barrier = PhasedBarrier(block, expected=int(counts[lane]), agent=pending.agents[cluster] % AGENTS)
+            pending.agents[cluster] += 1
+            pending.mbarriers[block, place] = barrier
+            pending.unpublished[barrier] = (lane, instruction.line)
 
     return step
 
@@ -97,41 +105,45 @@ def _signal(instruction: Instruction, operands: Operands) -> Step:
 
     def step(state: State) -> None:
         lanes = state.lanes
+        users, barriers = barriers_at(state, lanes, lanes.pick(read_address(state)), instruction.line)
         amounts = lanes.expand(read_amount(state)).reshape(-1)
-        tokens = np.zeros(lanes.mask.shape, np.uint64)
-        for barrier, ids in barriers_at(state, lanes, lanes.pick(read_address(state)), instruction.line):
-            total = int(amounts[ids].sum())
+        totals = np.add.reduceat(amounts[users.ids], users.starts, dtype=np.int64).tolist()
+        if arrives:
+            tokens = np.zeros(lanes.mask.size, np.uint64)
+            tokens[users.ids] = users.for_each_lane([barrier.phase for barrier in barriers])
+            write_token(state, tokens.reshape(lanes.mask.shape), None)
+            state.pending.has_unordered_arrivals |= relaxed
+            views = state.races.clocks.release(users, relaxed)
+        for group, (barrier, total) in enumerate(zip(barriers, totals, strict=True)):
+            ids = users[group]
             arrivals = 0
             if arrives:
                 arrivals = len(ids) if bytes_sign else total
             if barrier.arrivals + arrivals > barrier.expected:
                 raise state.halt(_too_many_arrivals(state, barrier, ids, arrivals, instruction.line))
-            tokens.flat[ids] = barrier.phase
             if arrives:
-                state.pending.has_unordered_arrivals |= relaxed
-                _require_a_wait_first(state, barrier, ids, arrivals, instruction.line)
-                barrier.view = join(barrier.view, state.races.clocks.release(ids, relaxed))
+                _require_a_wait_first(state, barrier, int(ids[0]), views[group], arrivals, instruction.line)
+                barrier.view = join(barrier.view, views[group])
             if drops:  # this phase and all later ones expect fewer arrivals
                 barrier.expected -= arrivals
                 arrivals = 0
             barrier.update(arrivals, bytes_due=bytes_sign * total)
-        if arrives:
-            write_token(state, tokens, None)
         state.progress += 1
 
     return step
 
 
-def _require_a_wait_first(state: State, barrier: PhasedBarrier, ids: Array, arrivals: int, line: int) -> None:
+def _require_a_wait_first(
+    state: State, barrier: PhasedBarrier, lane: int, view: View, arrivals: int, line: int
+) -> None:
     """A parity names only the last completed phase. A thread that comes to its wait a phase late waits for ever."""
-    if not barrier.wait_stamps or barrier.has_later_arrival or state.pending.has_unordered_arrivals:
+    if not barrier.waits or barrier.has_later_arrival or state.pending.has_unordered_arrivals:
         return
-    waits, arrivers = (pairs.ravel() for pairs in np.meshgrid(np.concatenate(barrier.wait_stamps), ids))
-    barrier.has_later_arrival = not state.races.clocks.unordered(waits, arrivers, Strength.DEVICE).all()
+    barrier.has_later_arrival = any(state.races.clocks.has_seen_any(view, lane, wait) for wait in barrier.waits)
     completes = barrier.arrivals + arrivals >= barrier.expected and not barrier.incoming
     if completes and not barrier.has_later_arrival:
         message = (
-            f"{state.name_lane(ids[0]).capitalize()} completes phase {barrier.phase} of an mbarrier, and nothing makes "
+            f"{state.name_lane(lane).capitalize()} completes phase {barrier.phase} of an mbarrier, and nothing makes "
             "the wait for the phase before come first. If that wait is late, it never ends."
         )
         advice = "Arrive only when the waiting side has had its turn. In a ring, check which stage is being released."
@@ -161,34 +173,60 @@ def _wait(instruction: Instruction, operands: Operands) -> Step:
 
     def step(state: State) -> None:
         lanes = state.lanes
-        parities = lanes.expand(read_awaited(state) & 1).reshape(-1)
-        completed = np.zeros(lanes.mask.shape, bool)
-        for barrier, ids in barriers_at(state, lanes, lanes.pick(read_address(state)), line):
-            # A copy completes as late as it may, which is when a wait needs it. That exposes every missing wait.
-            while barrier.incoming and (parities[ids] == barrier.phase % 2).any():
-                _complete_oldest_copy(state, barrier)
-            passed = parities[ids] != barrier.phase % 2
-            completed.flat[ids] = passed
-            if passed.any():
-                first = int(ids[passed][0])
-                if barrier.phase == 0 or first in barrier.waiters:
-                    barrier.repeated_wait = line
-                barrier.waiters.add(first)
-                barrier.wait_stamps.append(state.races.clocks.stamps.reshape(-1)[ids[passed]])
-                state.races.clocks.acquire(ids[passed], barrier.published)
-            if not passed.all():
-                state.polled = True
-                state.failed_waits.setdefault(line, _endless_wait(state, barrier, ids[~passed], line))
-        write_result(state, completed, None)
+        users, barriers = barriers_at(state, lanes, lanes.pick(read_address(state)), line)
+        parities = lanes.expand(read_awaited(state) & 1).reshape(-1)[users.ids]
+        # A copy completes as late as it may, which is when a wait needs it. That exposes every missing wait.
+        while True:
+            fails = parities == users.for_each_lane([barrier.phase % 2 for barrier in barriers])
+            has_failed = np.logical_or.reduceat(fails, users.starts).tolist()
+            needed = [barrier for barrier in compress(barriers, has_failed) if barrier.incoming]
+            if not needed:
+                break
+            _complete_oldest_copies(state, needed)
+        if not fails.all():
+            _pass(state, users, barriers, ~fails, line)
+        if any(has_failed):
+            state.polled = True
+            if line not in state.failed_waits:
+                barrier = barriers[has_failed.index(True)]
+                state.failed_waits[line] = _endless_wait(state, barrier, users.ids[fails], line)
+        completed = np.zeros(lanes.mask.size, bool)
+        completed[users.ids] = ~fails
+        write_result(state, completed.reshape(lanes.mask.shape), None)
 
     return step
 
 
-def _complete_oldest_copy(state: State, barrier: PhasedBarrier) -> None:
-    copy = barrier.incoming.pop(0)
-    stamp, barrier.view = state.races.clocks.release_agent(barrier.agent, barrier.view)
-    transfer.finish(state, copy.transfers, stamp)
-    barrier.update(copy.arrivals, bytes_due=-copy.size)
+def _pass(state: State, users: LaneGroups, barriers: list[PhasedBarrier], passes: Array, line: int) -> None:
+    """The waits of some of the barriers' users have succeeded."""
+    if not passes.all():
+        groups = users.for_each_lane(np.arange(len(users)))[passes]
+        users = LaneGroups(users.ids[passes], groups)
+        barriers = [barriers[group] for group in users.firsts(groups)]
+    clocks = state.races.clocks
+    for barrier, first, moments in zip(barriers, users.first_ids.tolist(), clocks.moments(users), strict=True):
+        if barrier.phase == 0 or first in barrier.waiters:
+            barrier.repeated_wait = line
+        barrier.waiters.add(first)
+        barrier.waits.append(moments)
+    clocks.acquire(users, [barrier.published for barrier in barriers])
+
+
+def _complete_oldest_copies(state: State, barriers: list[PhasedBarrier]) -> None:
+    """One copy of each barrier. The parts of a transfer that signals several of them are finished together."""
+    parts: dict[tuple[Transfer, int], list[Array]] = {}  # by the transfer and its agent's stamp
+    for barrier in barriers:
+        copy = barrier.incoming.pop(0)
+        stamp, barrier.view = state.races.clocks.release_agent(barrier.block, barrier.agent, barrier.view)
+        if copy.lanes is None:
+            transfer.finish(state, copy.transfers, stamp)
+        else:
+            for whole in copy.transfers:
+                parts.setdefault((whole, stamp), []).append(copy.lanes)
+        barrier.update(copy.arrivals, bytes_due=-copy.size)
+    for (whole, stamp), ids in parts.items():
+        chosen = np.isin(whole.access.lanes.ids, np.concatenate(ids), kind="table")
+        transfer.finish(state, [whole if chosen.all() else whole.part(chosen)], stamp)
     transfer.recount_copies(state)
 
 

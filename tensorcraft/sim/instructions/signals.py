@@ -12,15 +12,15 @@ import numpy as np
 from tensorcraft.common.arrays import Array
 from tensorcraft.common.hardware import WARP
 from tensorcraft.sim.clocks import join
+from tensorcraft.sim.lane_groups import LaneGroups
 from tensorcraft.sim.lanes import Lanes, for_each_lane
 from tensorcraft.sim.link import Instruction
 from tensorcraft.sim.pending import AwaitedPhase, PhasedBarrier
 from tensorcraft.sim.state import Operands, State, Step
 
 
-def _by_warp(lanes: Lanes) -> list[Array]:
-    """The ids of the lanes, as one array for each warp."""
-    return np.split(lanes.ids, np.flatnonzero(np.diff(lanes.ids // WARP)) + 1)
+def _by_warp(lanes: Lanes) -> LaneGroups:
+    return LaneGroups(lanes.ids, lanes.ids // WARP)
 
 
 def arrive(instruction: Instruction, operands: Operands) -> Step:
@@ -34,13 +34,15 @@ def arrive(instruction: Instruction, operands: Operands) -> Step:
         names = state.lanes.expand(read_name(state)).reshape(-1)
         counts = state.lanes.expand(read_count(state)).reshape(-1)
         pending.publish_mbarriers(state.lanes)
-        for ids in _by_warp(state.lanes):
-            first_lane = int(ids[0])
+        warps = _by_warp(state.lanes)
+        for first_lane, view in zip(warps.first_ids.tolist(), clocks.release(warps), strict=True):
             block = first_lane // state.geometry.width
             key = (block, int(names[first_lane]))
-            barrier = pending.named_barriers.setdefault(key, PhasedBarrier(0))
+            if key not in pending.named_barriers:
+                pending.named_barriers[key] = PhasedBarrier(block, expected=0)
+            barrier = pending.named_barriers[key]
             barrier.expected = int(counts[first_lane])
-            barrier.view = join(barrier.view, clocks.release(ids))
+            barrier.view = join(barrier.view, view)
             pending.awaited_phases[first_lane // WARP] = AwaitedPhase(barrier, barrier.phase)
             barrier.update(arrivals=WARP)  # a warp counts in full, however many of its lanes are left
         state.progress += 1
@@ -60,34 +62,38 @@ def _arrive_at_cluster(state: State, relaxed: bool) -> None:
     pending, clocks = state.pending, state.races.clocks
     pending.publish_mbarriers(state.lanes)
     pending.cluster_arrivals[state.lanes.ids] += 1
-    for number, ids in _by_arrival(state):
-        pending.cluster_views[number] = join(pending.cluster_views[number], clocks.release(ids, relaxed))
+    groups, phases = _by_cluster_phase(state)
+    for phase, view in zip(phases, clocks.release(groups, relaxed), strict=True):
+        pending.cluster_views[phase] = join(pending.cluster_views[phase], view)
     state.progress += 1
 
 
 def cluster_has_arrived(state: State, arrived: Lanes) -> Array:
-    """For each lane, whether every live lane of the cluster has arrived at least as often as it has."""
-    arrivals = state.pending.cluster_arrivals
-    return (arrivals <= arrivals[state.live.ids].min()).reshape(arrived.mask.shape)
+    """For each lane, whether every live lane of its cluster has arrived at least as often as it has."""
+    arrivals = state.pending.cluster_arrivals.reshape(-1, state.cluster_size * state.geometry.width)
+    fewest = arrivals.min(axis=1, keepdims=True, where=state.live.mask.reshape(arrivals.shape), initial=arrivals.max())
+    return np.asarray(arrivals <= fewest).reshape(arrived.mask.shape)
 
 
-def _by_arrival(state: State) -> list[tuple[int, Array]]:
-    """The running lanes, grouped by how often they have arrived at the cluster barrier."""
-    numbers = state.pending.cluster_arrivals[state.lanes.ids]
-    return [(number, state.lanes.ids[numbers == number]) for number in set(numbers.tolist())]
+def _by_cluster_phase(state: State) -> tuple[LaneGroups, list[tuple[int, int]]]:
+    """The running lanes, grouped by their cluster and by how often they have arrived at its barrier."""
+    clusters = state.lanes.rows // state.cluster_size
+    arrivals = state.pending.cluster_arrivals[state.lanes.ids]
+    groups = LaneGroups(state.lanes.ids, arrivals * len(state.blocks) + clusters)
+    return groups, list(zip(groups.firsts(clusters), groups.firsts(arrivals), strict=True))
 
 
 def _await(instruction: Instruction, operands: Operands) -> Step:
     """The lanes have passed the gate, so the phase is complete. They acquire what was released in it."""
 
     def acquire_from_cluster(state: State) -> None:
-        for number, ids in _by_arrival(state):
-            state.races.clocks.acquire(ids, state.pending.cluster_views[number])
+        groups, phases = _by_cluster_phase(state)
+        state.races.clocks.acquire(groups, [state.pending.cluster_views[phase] for phase in phases])
 
     def acquire_from_barrier(state: State) -> None:
-        for ids in _by_warp(state.lanes):
-            barrier = state.pending.awaited_phases[int(ids[0]) // WARP].barrier
-            state.races.clocks.acquire(ids, barrier.published)
+        warps = _by_warp(state.lanes)
+        awaited = [state.pending.awaited_phases[lane // WARP] for lane in warps.first_ids.tolist()]
+        state.races.clocks.acquire(warps, [phase.barrier.published for phase in awaited])
 
     return acquire_from_cluster if "cluster" in instruction.modifiers else acquire_from_barrier
 
