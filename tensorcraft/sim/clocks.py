@@ -169,8 +169,9 @@ class ClockOrder:
         numbers: dict[View, int] = {}
         choices = groups.for_each_lane([numbers.setdefault(view, len(numbers)) for view in views])
         distinct = list(numbers)
-        self.cost += _COST_OF_A_REPEATED_JOIN * (len(views) - len(distinct))
+        least_cost = self.cost + _COST_OF_A_REPEATED_JOIN * len(views)
         self._change_views(groups.ids, lambda own, choice: join(own, distinct[choice]), choices)
+        self.cost = max(self.cost, least_cost)
 
     def release_agent(self, block: int, agent: int, view: View) -> tuple[int, View]:
         """The stamp for an asynchronous copy's write to a block of the batch, and the view extended to cover it."""
@@ -410,7 +411,7 @@ class ClockOrder:
         self._views: list[View] = []
         self._indices: dict[View, int] = {}
         self._table = TickTable(self._column_count)
-        self._local_rows = np.zeros((2, len(views)), np.int64)  # in `_table`, by place and view
+        self._local_rows: Array = np.zeros((2, len(views)), np.int64)  # in `_table`, by place and view
         self._views_in_use = len(views)
         for view in views:
             self._index_of(view)

@@ -26,6 +26,18 @@ def has_lock(code: list[Instruction], loop_bodies: list[list[Instruction]]) -> b
     return polls and has_exchange(code)
 
 
+def polls_global_memory(instruction: Instruction) -> bool:
+    """Whether it may show a thread what another block has just written. The strengths must have been assigned."""
+    is_strong_read = instruction.name in ("ld", "atom") and instruction.strength >= Strength.BLOCK
+    return is_strong_read and not any(word.startswith(("shared", "local")) for word in instruction.modifiers)
+
+
+def may_wait_for_other_blocks(loop_body: list[Instruction]) -> bool:
+    """Whether a loop polls global memory, and branches on the value."""
+    polled = {slot for item in loop_body if polls_global_memory(item) for slot in writes(item)}
+    return bool(polled) and not polled.isdisjoint(_decide_branches(loop_body))
+
+
 def signals_within_a_cluster(code: list[Instruction]) -> bool:
     """Whether some threads of a block signal and others wait, as with an mbarrier or a flag."""
     return any(
@@ -77,8 +89,8 @@ def _flag_loads(code: list[Instruction], loop_bodies: list[list[Instruction]]) -
     if not loads:
         return []
     stores = [item for item in code if item.name == "st" and item.choice("volatile")]
-    deciding = _sources_of([item for item in code if item.name in ("bra", "brx", "ret", "exit")], code)
-    stored = _sources_of(stores, code)
+    deciding = _decide_branches(code)
+    stored = sources_of([slot for store in stores for slot in reads(store)], code)
     updated_places = [store.operands[0] for store in stores]
     # The compiler may copy a waiting loop's first round to before the loop, so its loads are known by their address.
     waiting_loops = [body for body in loop_bodies if not any(item.name == "st" for item in body)]
@@ -101,13 +113,24 @@ def _expected_by_compare_and_swap(code: list[Instruction]) -> set[int]:
     return expected
 
 
-def _sources_of(users: list[Instruction], code: list[Instruction]) -> set[int]:
-    """The registers on which these instructions may depend."""
+def _decide_branches(code: list[Instruction]) -> set[int]:
+    """The registers on which branches depend, also through a shared variable by which one thread tells its block."""
+    branches = [item for item in code if item.name in ("bra", "brx", "ret", "exit")]
+    deciding = sources_of([slot for branch in branches for slot in reads(branch)], code)
+    shared = [item for item in code if item.choice("shared")]
+    places = {item.operands[1] for item in shared if item.name == "ld" and not deciding.isdisjoint(writes(item))}
+    variables = {place for place in places if not list(registers_in(place))}
+    told = [slot for item in shared if item.name == "st" and item.operands[0] in variables for slot in reads(item)]
+    return deciding | sources_of(told, code) if told else deciding
+
+
+def sources_of(slots: list[int], code: list[Instruction]) -> set[int]:
+    """These registers, and those on which the code may make them depend."""
     sources: dict[int, list[int]] = defaultdict(list)
     for item in code:
         for slot in writes(item):
             sources[slot] += reads(item)
-    frontier = [slot for user in users for slot in reads(user)]
+    frontier = list(slots)
     found = set()
     while frontier:
         if (slot := frontier.pop()) not in found:

@@ -12,19 +12,23 @@ from operator import or_
 
 from tensorcraft.findings import Finding
 from tensorcraft.sim import race_findings
+from tensorcraft.sim.grid_barrier import GridBarrier, branches_on_a_valid_grid, not_cooperative
 from tensorcraft.sim.instructions.gates import Gate
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.loops import RunningLoop, RunningLoops
+from tensorcraft.sim.polling import IdleRounds
 from tensorcraft.sim.program import Block, Program
+from tensorcraft.sim.restart import Restart
 from tensorcraft.sim.skipped_barriers import BARRIER_ADVICE, SkippedBarriers
 from tensorcraft.sim.state import Halt, Meeting, State
 
 _COST_OF_A_STEP = 2200  # NumPy's fixed cost for one instruction equals that of this many lanes
 _MAX_IDLE_SPINS = 200  # a wait is hopeless after all spinning threads loop this often and nothing changes
+_COMPARED_SPINS = 8  # the last of those are compared, for a proof
 
 
 class OutOfBudget(Exception):
-    """The launch has taken more simulated work than its budget allows."""
+    """The launch has taken more simulated work than its budget allows, or is sure to because it polls for ever."""
 
     def __init__(self, longest: RunningLoop | None, is_early: bool) -> None:
         self.is_early = is_early  # the budget is not spent yet, but the other batches would need far more
@@ -47,11 +51,15 @@ class Scheduler:
         self._skipped_barriers = SkippedBarriers(program, state)
         self._idle_spins = 0
         self._last_progress = -1
+        self._polls_for_ever = False
+        self._idle_rounds: IdleRounds | None = None
+        self._grid_barrier = GridBarrier(state) if state.geometry.is_cooperative else None
+        self._trapping_branches = frozenset() if self._grid_barrier else branches_on_a_valid_grid(program)
 
     @property
     def is_stuck(self) -> bool:
         """Whether threads keep polling while nothing changes. A loop may still give up by itself."""
-        return self._idle_spins > _MAX_IDLE_SPINS
+        return self._polls_for_ever or self._idle_spins > _MAX_IDLE_SPINS
 
     def run(self) -> None:
         state = self._state
@@ -72,6 +80,8 @@ class Scheduler:
                 self.typical_cost += state.spent - spent_before
             if state.spent > self._budget or self.typical_cost > self._early_budget:
                 raise OutOfBudget(self._loops.longest, is_early=state.spent <= self._budget)
+        if self._spinning:  # the batch is abandoned
+            return
         for finding in race_findings.of_unfinished_copies(state):
             state.report(finding)
 
@@ -79,7 +89,9 @@ class Scheduler:
         """Run one basic block, and send each lane to its next one."""
         state = self._state
         state.lanes = lanes
-        state.spent += block.weight * (lanes.mask.size + _COST_OF_A_STEP)
+        state.spent += block.weight * self._cost_of_a_step(lanes)
+        if self._idle_rounds:
+            self._idle_rounds.note(rank, lanes)
         if state.recording:
             state.recording.executed(rank, lanes)
         if block.gate:
@@ -118,9 +130,19 @@ class Scheduler:
         else:
             self._send(rank, block.exit.targets[0] if block.exit.targets else None, taken)
 
+    def _cost_of_a_step(self, lanes: Lanes) -> int:
+        """Blocks whose threads signal each other never cost more than they would in a batch of their own."""
+        cost = lanes.mask.size + _COST_OF_A_STEP
+        if self._program.runs_by_cluster and not lanes.full:
+            clusters = lanes.blocks.reshape(-1, self._state.cluster_size).max(axis=1)
+            return min(cost, int(clusters.sum()) * (lanes.mask.size // len(clusters) + _COST_OF_A_STEP))
+        return cost
+
     def _send(self, source: int, target: int | None, lanes: Lanes) -> None:
         """Move lanes from the basic block of rank `source` to that of rank `target`. With no target, they exit."""
         state = self._state
+        if (source, target) in self._trapping_branches:
+            raise state.halt(not_cooperative(self._program.graph[source].code[-1].line))
         if target is None:
             state.live = Lanes(state.live.mask & ~lanes.mask)
         elif target > source:
@@ -156,6 +178,9 @@ class Scheduler:
                 alike = {rank: gate for rank, gate in gates.items() if gate.opcode == opcode and rank in self._waiting}
                 self._meet_at_different_gates(alike)
         if not self._runnable and self._spinning:
+            self._count_spin()
+            if self._waits_for_a_later_batch():
+                return False
             self._give_up_if_stuck()
             self._runnable = self._spinning
             self._spinning = {}
@@ -163,18 +188,47 @@ class Scheduler:
             raise state.halt(self._deadlock(gates))
         return bool(self._runnable)
 
-    def _give_up_if_stuck(self) -> None:
-        """Halt if threads keep polling an mbarrier while nothing changes that they could see."""
+    def _count_spin(self) -> None:
         state = self._state
         self._idle_spins += 1
         if state.progress != self._last_progress:
             self._idle_spins = 0
             self._last_progress = state.progress
             state.failed_waits.clear()
-        if self.is_stuck and state.failed_waits:
-            for finding in state.failed_waits.values():
-                state.report(finding)
-            raise Halt
+        # The comparison is repeated now and then, because a loop may settle only later.
+        spins_to_go = -self._idle_spins % _MAX_IDLE_SPINS
+        if spins_to_go >= _COMPARED_SPINS or self._idle_spins == 0:
+            self._idle_rounds = None
+        elif self._idle_rounds is None:
+            self._idle_rounds = IdleRounds(self._program.graph, state, self._places)
+
+    @property
+    def _places(self) -> list[tuple[int, Lanes]]:
+        """Where the lanes are when none is runnable."""
+        return [*sorted(self._spinning.items()), *sorted(self._waiting.items())]
+
+    def _waits_for_a_later_batch(self) -> bool:
+        """If the launch can start again with more blocks at once, whether it must: see batches.py."""
+        restart = self._state.watcher
+        if not isinstance(restart, Restart) or self._idle_rounds is None:
+            return False
+        restart.is_needed = self._idle_rounds.poll_the_same_addresses(self._places)
+        return restart.is_needed
+
+    def _give_up_if_stuck(self) -> None:
+        """Halt if threads keep polling while nothing changes that they could see."""
+        state = self._state
+        if state.failed_waits:  # at mbarriers
+            if self.is_stuck:
+                for finding in state.failed_waits.values():
+                    state.report(finding)
+                raise Halt
+        elif self._idle_rounds and self._idle_rounds.will_never_end(self._places, self._spinning.values()):
+            self._polls_for_ever = True
+            longest = self._loops.longest
+            if longest and self._grid_barrier and (missed := self._grid_barrier.never_completes(longest.loop.line)):
+                raise state.halt(missed)
+            raise OutOfBudget(longest, is_early=False)
 
     def _meet_at_different_gates(self, gates: dict[int, Gate]) -> None:
         """Treat these gates, which have one opcode, as one gate, as Volta and later do unless they are `.aligned`."""

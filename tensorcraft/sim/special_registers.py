@@ -9,6 +9,7 @@ from tensorcraft.common.hardware import WARP
 from tensorcraft.sim.lanes import Geometry, coordinates
 
 MULTIPROCESSORS = 132  # of the H100 that the simulator stands for
+WORKSPACE_REGISTERS = ("%envreg1", "%envreg2")  # the high and low half of an address: see grid_barrier.py
 
 
 def special_registers(geometry: Geometry, blocks: Array) -> dict[str, Array]:
@@ -26,6 +27,7 @@ def special_registers(geometry: Geometry, blocks: Array) -> dict[str, Array]:
         "%lanemask_le": (2 << lane) - 1,
         "%lanemask_gt": -(2 << lane),
         "%lanemask_ge": -(1 << lane),
+        **dict.fromkeys(WORKSPACE_REGISTERS, 0),
     }
     for name, index, extents in (("tid", thread, geometry.block), ("ctaid", blocks[:, None], geometry.grid)):
         for axis, coordinate, extent in zip("xyz", coordinates(index, extents), extents, strict=True):
@@ -37,7 +39,7 @@ def special_registers(geometry: Geometry, blocks: Array) -> dict[str, Array]:
         values[f"%clusterid.{axis}"], values[f"%cluster_ctaid.{axis}"] = divmod(values[f"%ctaid.{axis}"], extent)
         values[f"%nclusterid.{axis}"], values[f"%cluster_nctaid.{axis}"] = blocks_along // extent, extent
         rank, stride = rank + stride * values[f"%cluster_ctaid.{axis}"], stride * extent
-    values |= {"%cluster_ctarank": rank, "%cluster_nctarank": stride}
+    values |= {"%cluster_ctarank": rank, "%cluster_nctarank": stride, "%is_explicit_cluster": stride > 1}
     return {name: np.array(value, ndmin=2).astype(np.uint32) for name, value in values.items()}
 
 

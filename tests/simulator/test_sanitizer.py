@@ -84,7 +84,7 @@ def test_a_fault_in_an_inlined_helper_or_header_is_on_the_learners_line():
 
 
 def test_a_hopeless_launch_is_given_up_early_in_its_first_batch():
-    kernel = tc.Kernel("__global__ void k(volatile float* x) { while (x[0] < 9) {} }", "k")
+    kernel = tc.Kernel("__global__ void k(volatile float* x) { while (x[0] < clock64() + 1) {} }", "k")
     with tc.simulation_budget(0.02):
         one_batch, many = (kernel.trace(blocks, 1024, floats(1)) for blocks in (16, 16_000))
     assert "simulation_budget" in many.findings[0].advice
