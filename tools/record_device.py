@@ -6,8 +6,8 @@ from typing import Any
 from tensorcraft.programs.api.devices import RECORDED_DEVICE
 from tensorcraft.programs.host.header import runtime_header
 
-# These tell one card from another of its kind.
-_LEFT_OUT = ("uuid", "luid", "reserved", "pciBusID", "pciDomainID", "cudaDevAttrPciBusId", "cudaDevAttrPciDomainId")
+# These tell one card from another of its kind, or nothing.
+_LEFT_OUT = ("uuid", "luid", "reserved")
 
 
 def record() -> dict[str, Any]:
@@ -17,11 +17,7 @@ def record() -> dict[str, Any]:
     def answers(function: Any, result_type: str, enum: str, *more: int) -> dict[str, int]:
         result = ffi.new(f"{result_type} *")
         questions = ffi.typeof(f"enum {enum}").elements.items()
-        return {
-            name: result[0]
-            for number, name in questions
-            if name not in _LEFT_OUT and not function(result, number, *more)
-        }
+        return {name: result[0] for number, name in questions if not function(result, number, *more)}
 
     properties = ffi.new("struct cudaDeviceProp *")
     if status := cuda.cudaGetDeviceProperties(properties, 0):

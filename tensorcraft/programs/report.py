@@ -16,6 +16,8 @@ Stack = tuple[int, ...]  # the return addresses of a call in the host code, inne
 
 _MAX_SHOWN = 20
 _PLACE = re.compile(r"^(.*):([1-9]\d*)", re.M)
+_ALLOCATION = re.compile(r"allocation#(\d+)")
+_ALLOCATED_POINTER = re.compile(r"cuda\w*(?:Malloc|Alloc)[^&;,]*&\s*(\w+(?:(?:\.|->)\w+)*)\s*\)*\s*,")
 
 
 class Report:
@@ -25,6 +27,17 @@ class Report:
         self.show = show
         self.line_of = cache(lambda stack: _users_line(executable, source_map, stack))
         self._notes: set[str] = set()
+        self._allocations: list[Stack] = []
+
+    def name_allocation(self, stack: Stack) -> str:
+        """A name that a finding replaces with that of the program's own pointer, which takes time to look up."""
+        self._allocations.append(stack)
+        return f"allocation#{len(self._allocations)}"
+
+    def _pointers_name(self, mention: re.Match[str]) -> str:
+        line = self.line_of(self._allocations[int(mention[1]) - 1])
+        pointer = _ALLOCATED_POINTER.search(self.source_map.text.split("\n")[line - 1]) if line else None
+        return pointer[1] if pointer else mention[0]
 
     def add(self, finding: Finding, context: Sequence[str] = ()) -> None:
         """A finding of the same kind on the same lines is shown once. `context` has sentences on how it came about."""
@@ -42,7 +55,7 @@ class Report:
 
     def text_of(self, finding: Finding, context: Sequence[str] = (), label: str = "") -> str:
         def in_words(text: str) -> str:
-            return self.source_map.in_words(text, finding.line)
+            return self.source_map.in_words(_ALLOCATION.sub(self._pointers_name, text), finding.line)
 
         (quoted,) = display.quoted([finding], self.source_map.text)
         return display.render(

@@ -117,12 +117,14 @@ class Simulation:
         elif not memory.is_on_host(allocation):
             advice = "Host code cannot read or write `cudaMalloc` memory. Copy it with `cudaMemcpy`."
             finding = Finding(
-                "invalid_pointer", None, f"Host code uses {allocation.name}, which is on the device.", advice
+                "invalid_pointer", None, f"Host code uses `{allocation.name}`, which is on the device.", advice
             )
         elif allocation.is_freed:
-            finding = Finding("use_after_free", None, f"Host code uses {allocation.name}, which has been freed.")
+            finding = Finding("use_after_free", None, f"Host code uses `{allocation.name}`, which has been freed.")
         else:
-            message = f"Host code uses byte {address - allocation.base:,} of {allocation.name}, which has no such byte."
+            message = (
+                f"Host code uses byte {address - allocation.base:,} of `{allocation.name}`, which has no such byte."
+            )
             finding = Finding("out_of_bounds", None, message)
         self._blame(call, finding, memory.story(allocation) if allocation else "")
         return bytes([False])

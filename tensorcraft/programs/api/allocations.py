@@ -12,6 +12,7 @@ from tensorcraft.sim.heap import Allocation
 
 _PITCH_ALIGNMENT = 512  # bytes
 _ATTACH_GLOBAL, _ATTACH_HOST = 1, 2  # cudaMemAttachGlobal and cudaMemAttachHost
+_ALL_PINNED_FLAGS = 7  # portable, mapped and write-combined
 _NO_DEVICE = -2  # cudaInvalidDeviceId
 _DEFAULT_POOL = "the default pool"
 _MEMORY_TYPES = {
@@ -34,6 +35,8 @@ def malloc(cuda: Context, pointer: Pointer, size: int) -> None:
 
 @provides("cudaMallocHost", "cudaHostAlloc")
 def malloc_host(cuda: Context, pointer: Pointer, size: int, flags: int = 0) -> None:
+    if flags & ~_ALL_PINNED_FLAGS:
+        raise CudaError
     pointer.store(_allocate(cuda, Kind.PINNED, size, flags))
 
 

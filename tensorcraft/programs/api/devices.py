@@ -12,22 +12,13 @@ from tensorcraft.programs.host.header import runtime_header
 from tensorcraft.programs.host.values import Pointer
 
 RECORDED_DEVICE = RECORDED / "device.json"
-# Unlike an H100 under some drivers, the simulator cannot reach pageable memory, and has no second process or device.
-_LACKING_PROPERTIES = ("pageableMemoryAccess", "pageableMemoryAccessUsesHostPageTables", "ipcEventSupported")
-_LACKING_ATTRIBUTES = (
-    "cudaDevAttrPageableMemoryAccess",
-    "cudaDevAttrPageableMemoryAccessUsesHostPageTables",
-    "cudaDevAttrIpcEventSupport",
-)
 _DEVICE_MAP_HOST = 8  # cudaDeviceMapHost, which is always set
 
 
 @cache
 def recorded_device() -> dict[str, Any]:
     recorded = json.loads(RECORDED_DEVICE.read_text(encoding="utf-8"))
-    recorded["properties"] |= dict.fromkeys(_LACKING_PROPERTIES, 0)
     recorded["properties"]["name"] += " (simulated)"
-    recorded["attributes"] |= dict.fromkeys(_LACKING_ATTRIBUTES, 0)
     return recorded
 
 
@@ -66,6 +57,12 @@ def can_access_peer(cuda: Context, answer: Pointer, device: int, peer: int) -> N
     check_device(cuda, device)
     check_device(cuda, peer)
     answer.store(0)
+
+
+@provides("cudaDeviceEnablePeerAccess")
+def enable_peer_access(cuda: Context, peer: int, flags: int) -> None:
+    check_device(cuda, peer)
+    raise CudaError("cudaErrorPeerAccessUnsupported")  # a device is not its own peer
 
 
 @provides("cudaDriverGetVersion", "cudaRuntimeGetVersion")

@@ -65,6 +65,8 @@ class Copier:
     def copy(self, destination: Box, source: Box, direction: str, stack: Stack) -> Work:
         if direction not in _DEVICE_SIDES:
             raise CudaError("cudaErrorInvalidMemcpyDirection")
+        if any(box.height > 1 and box.width > box.pitch for box in (destination, source)):
+            raise CudaError("cudaErrorInvalidPitchValue")
         for side, box in (("destination", destination), ("source", source)):
             if box.size and self._checked(box, f"The copy's {side}") is None and side in _DEVICE_SIDES[direction]:
                 message = f"With `{direction}`, the copy's {side} must be device memory, but it is the host's."
@@ -90,8 +92,8 @@ class Copier:
 
     def _checked(self, box: Box, subject: str) -> Allocation | None:
         """The allocation that has all of the box, or None for the host's own memory."""
-        if box.height > 1 and box.width > box.pitch:
-            raise CudaError("cudaErrorInvalidPitchValue")
+        if (box.pitch or box.height > 1) and box.width > box.pitch:
+            raise CudaError
         allocation = self._memory.locate(box.address)
         if allocation is None:
             if not self._memory.host.has_address(box.address):
@@ -105,7 +107,7 @@ class Copier:
             raise CudaError(finding=Finding("use_after_free", None, message, "Free memory only after its last use."))
         if start < 0 or start + box.extent > allocation.size:
             message = (
-                f"{subject} is bytes {start:,} to {start + box.extent - 1:,} of {allocation.name}, which has only "
+                f"{subject} is bytes {start:,} to {start + box.extent - 1:,} of `{allocation.name}`, which has only "
                 f"{allocation.size:,}. {self._memory.story(allocation)}"
             )
             raise CudaError(finding=Finding("out_of_bounds", None, message.rstrip(), _SIZE_ADVICE))
@@ -119,7 +121,7 @@ class Copier:
         origin, target = self._on_device(source), self._on_device(destination)
         written = None if origin is None or origin.written is None else source.within(origin.written, origin.base)
         if origin and target is None and written is not None and not written.any():
-            message = f"This copies from {origin.name}, but nothing has written any of these {source.size:,} bytes."
+            message = f"This copies from `{origin.name}`, but nothing has written any of these {source.size:,} bytes."
             advice = "Check that the kernel was launched without an error, and that it writes to this array."
             finding = Finding("uninitialized", self._report.line_of(stack), message, advice)
             self._report.add(finding, [self._memory.story(origin)])

@@ -70,7 +70,7 @@ class HostGuard:
     def _race(self, guard: Guard, stack: Stack) -> Finding:
         host_does, work_does = ("uses", "writing") if guard.is_written else ("changes", "reading")
         work = guard.work.name + self._report.on_line(guard.work.stack)
-        message = f"Host code {host_does} {guard.allocation.name} while {work} may still be {work_does} it."
+        message = f"Host code {host_does} `{guard.allocation.name}` while {work} may still be {work_does} it."
         return Finding("race", self._report.line_of(stack), message, _ADVICE, self._report.line_of(guard.work.stack))
 
     def _guards_for(self, work: Work, used: Intervals, is_written: bool) -> Iterator[Guard]:

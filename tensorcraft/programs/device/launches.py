@@ -31,6 +31,9 @@ _POINTER_BYTES = 8
 _SIGNALS_TO_THE_HOST = re.compile(r"\.sys\b|st\.volatile(?!\.shared)")
 # After the other findings a GPU goes on, with wrong results.
 _ERRORS = {"invalid_pointer": "cudaErrorIllegalAddress", "misaligned": "cudaErrorMisalignedAddress"}
+_UNSET_MEMORY_ADVICE = (
+    "`cudaMalloc` does not clear memory. Copy all of an input, with its size in bytes, and set a sum with `cudaMemset`."
+)
 
 
 class Launcher:
@@ -46,14 +49,14 @@ class Launcher:
     def _run(self, launch: Launch, arguments: tuple[bytes, ...], stack: Stack) -> Effects:
         has_other_streams = bool(self._streams.created)
         key = (launch.kernel.symbol, launch.module, launch.geometry, arguments, has_other_streams)
-        with self._named_by_parameters(launch, arguments) as names:
+        with self._named_by_parameters(launch, arguments):
             seconds = self._times.seconds(launch, arguments, stack)
             effects = self._repeats.replay(key)
             if effects is None:
                 watcher, changes = FootprintWatcher() if has_other_streams else None, self._memory.changes
                 with working(launch.kernel.name), simulation_budget(_BUDGET):
                     outcome = simulate_launch(launch, watcher=watcher)
-                self._report_findings(launch, outcome, names, stack)
+                self._report_findings(launch, outcome, stack)
                 footprint = watcher.footprint if watcher else Footprint()
                 effects = Effects(footprint=footprint, printed=outcome.printed, error=_error(outcome))
                 may_repeat = not effects.error and changes == self._memory.changes
@@ -66,7 +69,7 @@ class Launcher:
         return replace(effects, seconds=seconds, engine=engine, on_host=on_host)
 
     @contextmanager
-    def _named_by_parameters(self, launch: Launch, arguments: Sequence[bytes]) -> Iterator[set[Allocation]]:
+    def _named_by_parameters(self, launch: Launch, arguments: Sequence[bytes]) -> Iterator[None]:
         """Meanwhile, an allocation has the name of the parameter that points to its start, as in the kernel's text."""
         own_names: dict[Allocation, str] = {}
         for parameter, argument in zip(launch.kernel.parameters, arguments, strict=True):
@@ -76,17 +79,19 @@ class Launcher:
                 if allocation and allocation.base == address and allocation not in own_names:
                     own_names[allocation], allocation.name = allocation.name, parameter.name
         try:
-            yield set(own_names)
+            yield
         finally:
             for allocation, name in own_names.items():
                 allocation.name = name
 
-    def _report_findings(self, launch: Launch, outcome: Outcome, renamed: set[Allocation], stack: Stack) -> None:
+    def _report_findings(self, launch: Launch, outcome: Outcome, stack: Stack) -> None:
         for finding in outcome.findings:
             context = [f"In `{call_text(launch)}`, launched{self._report.on_line(stack)}."]
             for allocation in outcome.allocations:
                 if re.search(rf"(?<![\w.]){re.escape(allocation.name)}\[", finding.message):
-                    context.append(self._memory.story(allocation, allocation.name if allocation in renamed else ""))
+                    context.append(self._memory.story(allocation))
+            if finding.kind == "uninitialized" and len(context) > 1:
+                finding = replace(finding, advice=_UNSET_MEMORY_ADVICE)
             self._report.add(replace(finding, line=finding.line or self._report.line_of(stack)), context)
         if not outcome.finished and not _error(outcome):  # a GPU would hang, or the simulator cannot tell
             raise Stop

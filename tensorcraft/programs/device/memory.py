@@ -60,7 +60,7 @@ class Memory(Heap):
         return super().find(address)
 
     def create(self, kind: Kind, size: int, stack: Stack, flags: int = 0) -> Allocation:
-        name = f"allocation {len(self.histories) + 1}"
+        name = self._report.name_allocation(stack)
         if self.used + size > SIMULATOR.memory:
             raise CudaError("cudaErrorMemoryAllocation")
         try:
@@ -82,7 +82,7 @@ class Memory(Heap):
     def register(self, address: int, size: int, stack: Stack, flags: int) -> None:
         if self.locate(address) or self.locate(address + size - 1):
             raise CudaError("cudaErrorHostMemoryAlreadyRegistered")
-        name = f"allocation {len(self.histories) + 1}"
+        name = self._report.name_allocation(stack)
         allocation = self.add(Allocation(name, address, self.host.read(address, size), range(address, address + size)))
         self.histories[allocation] = History(Kind.REGISTERED, stack, flags=flags)
 
@@ -102,11 +102,11 @@ class Memory(Heap):
             advice = "Memory from `malloc` goes to `free`, and memory from `new` to `delete`."
             raise CudaError(finding=Finding("invalid_pointer", None, message, advice))
         if allocation.is_freed:
-            message = f"`{function}` is given {allocation.name}, which is already freed. {self.story(allocation)}"
+            message = f"`{function}` is given `{allocation.name}`, which is already freed. {self.story(allocation)}"
             raise CudaError(finding=Finding("use_after_free", None, message))
         if address != allocation.base or self.kind_of(allocation) not in kinds:
             what = "a pointer into the middle of" if address != allocation.base else "the wrong kind of memory,"
-            message = f"`{function}` is given {what} {allocation.name}. {self.story(allocation)}"
+            message = f"`{function}` is given {what} `{allocation.name}`. {self.story(allocation)}"
             advice = "Give back the pointer as it was allocated: pinned memory to `cudaFreeHost`, others to `cudaFree`."
             raise CudaError(finding=Finding("invalid_pointer", None, message, advice))
         return allocation
@@ -129,15 +129,14 @@ class Memory(Heap):
             allocation.data, allocation.written = np.zeros(allocation.size, np.uint8), np.zeros(allocation.size, bool)
             self.used += allocation.size
 
-    def story(self, allocation: Allocation, name: str = "") -> str:
-        """A sentence on where it came from. `name` is what a kernel calls it."""
+    def story(self, allocation: Allocation) -> str:
+        """A sentence on where it came from."""
         history = self.histories.get(allocation)
         if history is None:
             return ""
         allocated = f"the {allocation.size:,} bytes that were allocated{self._report.on_line(history.allocated)}"
         freed = f", and freed{self._report.on_line(history.freed)}" if allocation.is_freed else ""
-        subject = f"`{name}` points to" if name else f"{allocation.name.capitalize()} is"
-        return f"{subject} {allocated}{freed}."
+        return f"`{allocation.name}` points to {allocated}{freed}."
 
     # The mirror
 

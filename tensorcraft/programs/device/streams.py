@@ -141,7 +141,7 @@ class Streams:
             return
         message = (
             f"Nothing orders {work.name} after {earlier.name}{self._report.on_line(earlier.stack)}, which is in "
-            f"another stream. Both use byte {address - allocation.base:,} of {allocation.name}, and one changes it."
+            f"another stream. Both use byte {address - allocation.base:,} of `{allocation.name}`, and one changes it."
         )
         advice = "Put them in one stream, or let this stream wait for an event that is recorded after the other's work."
         lines = self._report.line_of(work.stack), self._report.line_of(earlier.stack)
