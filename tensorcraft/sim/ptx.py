@@ -207,6 +207,7 @@ def parse(text: str) -> Module:
             function_names.add(name)
             if token["opens"] == "{":
                 scopes.append(Scope())
+                locations.line = 0  # a library's function has no line of the learner's, and must not keep the last one
                 cluster = tuple(map(int, re.findall(r"\d+", "".join(_CLUSTER.findall(token["header"])))))
                 is_kernel = token["role"] == "entry"
                 function = Function(_variables(parameters), _variables(results), scopes[-1], is_kernel, cluster)

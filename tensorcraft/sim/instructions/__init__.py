@@ -9,6 +9,7 @@ from tensorcraft.sim.instructions import (
     copies,
     flags,
     loads_and_stores,
+    logic,
     malloc,
     matrices,
     mbarriers,
@@ -24,6 +25,7 @@ from tensorcraft.sim.state import Operands, Step
 
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     **arithmetic.DECODERS,
+    **logic.DECODERS,  # it passes all but predicates on to arithmetic
     **loads_and_stores.DECODERS,
     **wide_atomics.DECODERS,  # it passes the other atomics on to loads_and_stores
     **flags.DECODERS,
