@@ -1,6 +1,7 @@
 """PTX that only libraries and separately compiled files have."""
 
 import numpy as np
+import pytest
 
 import tensorcraft as tc
 from tensorcraft.sim.joining import joined
@@ -66,3 +67,18 @@ def test_atomics_of_128_bits():
     assert tc.Kernel(source, "k").trace(1, 40, cells, displaced).findings == []
     assert cells[:2].tolist() == [40, 7 + sum(range(40))]
     assert sorted([*displaced, cells[2:].sum()]) == [101 * t for t in range(41)]
+
+
+@pytest.mark.parametrize("operation", ["and", "or"])
+@pytest.mark.parametrize("known", [0, 1])
+def test_one_predicate_may_decide_although_the_other_is_uninitialized(operation, known):
+    ptx = f""".entry k(.param .u64 out) {{
+        .reg .pred %p<4>; .reg .b32 %unset; .reg .b64 %rd;
+        ld.param.u64 %rd, [out];
+        setp.ne.u32 %p1, {known}, 0; setp.ne.u32 %p2, %unset, 0; {operation}.pred %p3, %p1, %p2;
+        @%p3 st.global.u32 [%rd], 1;
+    }}"""
+    if known == (operation == "or"):
+        assert run(ptx) == known
+    else:
+        assert [finding.kind for finding in run(ptx)] == ["uninitialized"]
