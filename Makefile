@@ -19,7 +19,7 @@ test: lint
 	$(BIN)/python -m autograde.authoring.build --solved build/solved
 	$(BIN)/pytest -n $(WORKERS) --dist loadscope --nbval-lax --nbval-cell-timeout 300 -m "not exhaustive" tests course build/solved
 
-test-full: $(DEV)
+test-full: $(DEV) $(INSTALLED)-triton
 	$(BIN)/pytest -n $(WORKERS) -m exhaustive tests
 
 # With the backend forced, a missing GPU is an error. One process, so that no test disturbs another's timing.
@@ -82,6 +82,6 @@ $(INSTALLED): pyproject.toml labextension/prebuilt/package.json
 	$(BIN)/pip install --editable ".[programs$(if $(HAS_DRIVER),$(COMMA)gpu)]"
 	touch $@
 
-$(DEV) $(INSTALLED)-docs: $(INSTALLED)-%: $(INSTALLED)
+$(DEV) $(INSTALLED)-docs $(INSTALLED)-triton: $(INSTALLED)-%: $(INSTALLED)
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -33,6 +33,7 @@ _EXPORTS = {
     "perf.estimate": "estimate",
     "runtime.backends.tensor_maps": "TensorMap",
     "sim.launch": "simulation_budget",
+    "triton_kernels": "triton",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_HOMES)
