@@ -14,18 +14,14 @@ from IPython.core.magic import Magics, cell_magic, magics_class
 from tensorcraft.compiled_cell import CompiledCell
 from tensorcraft.display.errors import shorten_errors
 from tensorcraft.paths import RECORDED
-from tensorcraft.runtime.compiling.declarations import kernel_declarations
-from tensorcraft.runtime.compiling.source_text import checked_source, with_plain_magic_line
+from tensorcraft.programs import run_cell
+from tensorcraft.runtime.compiling.declarations import defines_main, kernel_declarations
+from tensorcraft.runtime.compiling.source_text import checked_source, numbered_as_shown, with_plain_magic_line
 from tensorcraft.runtime.isolation.worker import shared_worker
 from tensorcraft.runtime.selection import choose
 
 RECORDED_CELLS = RECORDED / "cells"
 RECORD_VARIABLE = "TENSORCRAFT_RECORD"
-
-
-def numbered_as_shown(cell: str) -> str:
-    """A cell's body with a blank line for its magic, so that line numbers match the editor's."""
-    return "\n" + cell
 
 
 def accept_pasted_magic_lines(shell: Any) -> None:
@@ -50,11 +46,17 @@ class KernelMagics(Magics):
     def cuda(self, line: str, cell: str) -> None:
         """Compile the cell, and make each of its kernels a `tc.Kernel` variable of the same name.
 
-        A template gives a kernel for its arguments, as in `scale[4]`.
+        A template gives a kernel for its arguments, as in `scale[4]`. A cell with a `main()` is run as a whole program
+        instead, and takes the options of `tensorcraft run`.
         """
         source = checked_source(numbered_as_shown(cell))
+        if defines_main(source):
+            run_cell(source, line)
+            return
         if line.strip():
-            raise UsageError("%%cuda takes no arguments: each kernel becomes a variable of its own name.")
+            raise UsageError(
+                "Without a main(), %%cuda takes no arguments: each kernel becomes a variable."
+            )
         declarations = kernel_declarations(source)
         names = {declaration.name for declaration in declarations}
         if len({declaration.qualified_name for declaration in declarations}) > len(names):

@@ -12,7 +12,7 @@ from autograde.classroom.workers import Machine
 from autograde.exercise import Exercise
 from autograde.grading import checker
 from autograde.grading.rules import Rules
-from tensorcraft.magics import numbered_as_shown
+from tensorcraft.runtime.compiling.source_text import numbered_as_shown
 
 _CONNECT_SECONDS = 10
 

@@ -22,7 +22,7 @@ from autograde.grading.report import Report
 from autograde.notebook import handout, stamp, stamp_log
 from autograde.notebook.cells import START_OF_MERGED_CELL
 from autograde.notebook.side_by_side import side_by_side
-from tensorcraft.magics import numbered_as_shown
+from tensorcraft.runtime.compiling.source_text import numbered_as_shown
 
 if TYPE_CHECKING:
     from autograde.notebook.validation import Validation

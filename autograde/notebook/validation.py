@@ -24,7 +24,7 @@ from autograde.notebook import attempts, outline
 from autograde.notebook.answers import Submission
 from autograde.notebook.cells import Cell, Unreadable, read_cells
 from autograde.notebook.handout import Handout
-from tensorcraft.magics import numbered_as_shown
+from tensorcraft.runtime.compiling.source_text import numbered_as_shown
 
 _WIDTH = 83  # nbgrader indents each line by 4 characters, and cuts it off after 87
 _NOT_ANSWERED = "Not answered."

@@ -1,6 +1,7 @@
 """The magics take pasted text, and kernels in namespaces."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import tensorcraft as tc
 from autograde.catalog import EXERCISES
 from autograde.notebook.answers import body
 from autograde.notebook.cells import read_cells
+from tensorcraft.programs import ProgramFailed
 
 ADD = EXERCISES["add.naive"].model_answer
 
@@ -119,3 +121,21 @@ def test_a_templates_kernels_share_the_cells_variables(shell):
     x = np.zeros(1, np.int32)
     shell.user_ns["read"].launch(1, 1, x)
     assert x[0] == 11
+
+
+def test_a_cell_with_main_is_run_with_its_options_and_its_lines(shell, capsys, simulator_only):
+    program = """#include <cstdio>
+    __global__ void store(int* x) { x[threadIdx.x] = VALUE; }
+    int main(int, char** arguments) {
+        int* x;
+        cudaMallocManaged(&x, sizeof(int));
+        store<<<1, atoi(arguments[1])>>>(x);
+        cudaDeviceSynchronize();
+        printf("stored %d\\n", *x);
+    }"""
+    shell.run_cell_magic("cuda", "-D VALUE=7 -- 1", program)
+    assert "stored 7" in capsys.readouterr().out
+    assert "store" not in shell.user_ns
+    with pytest.raises(ProgramFailed):
+        shell.run_cell_magic("cuda", "-D VALUE=7 -- 2", program)
+    assert re.search(r"\b3\b.*x\[threadIdx.x\] = VALUE", "".join(capsys.readouterr()))

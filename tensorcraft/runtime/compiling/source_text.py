@@ -26,6 +26,11 @@ def read_source(path: Path) -> str:
         raise ValueError(f"{path}: {characters.SAVE_AS_UTF_8}") from None
 
 
+def numbered_as_shown(cell: str) -> str:
+    """A cell's body with a blank line for its magic, so that line numbers match the editor's."""
+    return "\n" + cell
+
+
 def with_plain_magic_line(cell: str) -> str:
     """Makes a first line such as `%%exercise add.naive` plain, since it is read before the source is."""
 
