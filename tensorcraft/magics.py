@@ -54,9 +54,7 @@ class KernelMagics(Magics):
             run_cell(source, line)
             return
         if line.strip():
-            raise UsageError(
-                "Without a main(), %%cuda takes no arguments: each kernel becomes a variable."
-            )
+            raise UsageError("Without a main(), %%cuda takes no arguments: each kernel becomes a variable.")
         declarations = kernel_declarations(source)
         names = {declaration.name for declaration in declarations}
         if len({declaration.qualified_name for declaration in declarations}) > len(names):

@@ -71,7 +71,8 @@ def test_the_assemblers_own_subroutines_have_no_line(kernel):
 
 def test_a_function_of_the_math_library_is_listed_as_it_was_compiled():
     listing = tc.Kernel("__global__ void k(double* x) {\n    *x = sin(*x);\n}", "k").ptx
-    assert "__internal_trig_reduction_slowpathd:" in str(listing)
+    (first,) = (instruction for instruction in listing if "__internal_trig_reduction_slowpathd" in instruction.labels)
+    assert first.line is None
     assert "add.cc" in listing or "mad.lo.cc" in listing
     assert "carry" not in listing
 
