@@ -94,7 +94,17 @@ def _build_in(folder: Path, sources: Sources, device: Device) -> Program:
 
     def compile_file(number: int) -> _Unit:
         (own := folder / str(number)).mkdir()
-        outputs = ["-o", own / "unit.o", "--keep", "--keep-dir", own, "-MD", "-MF", own / "included.d", "-MT", "unit"]
+        outputs = [
+            "-o",
+            f"{own}/unit.o",
+            "--keep",
+            f"--keep-dir={own}",
+            "-MD",
+            "-MF",
+            f"{own}/included.d",
+            "-MT",
+            "unit",
+        ]
         return _Unit(own, _checked(["-c", files[number], "-Xptxas=-v", *options, *outputs], device))
 
     with ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0)))) as pool:

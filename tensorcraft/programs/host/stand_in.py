@@ -14,7 +14,7 @@ def compile_stand_in() -> bytes:
     """Gives an object file."""
     with TemporaryDirectory() as folder:
         target = Path(folder, "stand_in.o")
-        command = ["g++", "-x", "c", "-c", "-fPIE", "-funwind-tables", "-w", "-I", toolkit_folder() / "include"]
+        command = ["g++", "-x", "c", "-c", "-fPIE", "-funwind-tables", "-w", f"-I{toolkit_folder()}/include"]
         subprocess.run([*command, "-o", target, "-"], input=_source(), text=True, check=True)
         return target.read_bytes()
 
