@@ -16,6 +16,7 @@ from tensorcraft.perf.sampled_launches import missing_indices, sampling
 from tensorcraft.perf.sampling import Sample
 from tensorcraft.perf.workload import Workload, describe
 from tensorcraft.runtime.backends.interop import to_host
+from tensorcraft.runtime.occupancy import Occupancy
 
 LATENCY, LAUNCH = "latency", "launch overhead"  # the limiters that are no unit
 _BUSY = 0.6  # if no unit is this busy, the warps are mostly waiting
@@ -62,6 +63,11 @@ class Estimate:
     def launches(self) -> list[tuple[str, float]]:
         """Each launch's kernel and its seconds, in order. They leave out the overhead of launching."""
         return [(launch.name, launch.seconds) for launch in self._launches]
+
+    @property
+    def occupancy(self) -> Occupancy:
+        """Of the longest launch."""
+        return _longest(self._launches).workload.occupancy
 
     @cached_property
     def shares(self) -> dict[str, float]:
@@ -121,7 +127,6 @@ class Estimate:
             overhead=self._overhead,
             shares={unit: share for unit, share in self.shares.items() if share >= _LEAST_SHARE_SHOWN},
             longest=f"{longest.name}: " if len(self._by_kernel) > 1 else "",
-            occupancy=longest.workload.occupancy,
             idle_sms=max(0, h100.SMS - longest.grid_blocks),
             sms=h100.SMS,
         )

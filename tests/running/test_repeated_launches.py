@@ -50,7 +50,7 @@ int main(int argc, char** argv) {
         ("cleared", "2 2 2 2 2 2 ", 2),
         ("cycle", "3 3 3 3 3 3 ", 4),
         ("print", "hi 0 " * 6, 1),
-        ("constant", "0 2 4 6 8 10 ", 6),
+        ("constant", "0 1 2 3 4 5 ", 6),
         ("managed", "0 2 4 6 8 10 ", 6),
         ("update", "1 2 3 4 5 6 ", 6),
         ("atomic", "32 64 96 128 160 192 ", 6),

@@ -126,17 +126,3 @@ def test_libcudacxx_gives_numpys_results():
     assert not trace.findings, repr(trace)
     np.testing.assert_allclose(z, np.exp(given) * given.conj() / (1 + 2j), rtol=1e-5)
     assert y.tolist() == [(t.bit_count(), t.bit_length(), -1 if t % 2 else t // 2)[t % 3] for t in range(32)]
-
-
-@pytest.mark.parametrize(("operation", "deciding"), [("and", 0), ("or", 1)])
-def test_an_uninitialized_condition_matters_only_if_the_other_does_not_decide(operation, deciding):
-    """CUB's merge reads one element past its keys, and compares it under such a guard."""
-    source = f"""__global__ void k(int* y, int guard) {{
-        __shared__ volatile int unset[1];
-        asm("{{ .reg .pred a, b; setp.ne.s32 a, %1, 0; setp.ne.s32 b, %2, 0; {operation}.pred a, a, b;"
-            "selp.s32 %0, 1, 0, a; }}" : "=r"(*y) : "r"(guard), "r"(unset[0]));
-    }}"""
-    kernel, y = tc.Kernel(source, "k"), np.full(1, -1, np.int32)
-    assert not kernel.trace(1, 1, y, deciding).findings
-    assert y[0] == deciding
-    assert kinds(kernel.trace(1, 1, y, 1 - deciding)) == {"uninitialized"}

@@ -65,9 +65,11 @@ def copy_3d(cuda: Context, parameters: Pointer, stream: int | None = None) -> No
     _copy(cuda, *boxes_of(cuda, description), description.kind, stream)
 
 
-def _in_array(cuda: Context, handle: int, x: int, y: int, width: int, height: int = 1) -> Box:
+def _in_array(cuda: Context, handle: int, x: int, y: int, width: int, height: int | None = None) -> Box:
+    """With no height, the bytes run on from row to row."""
     array = cuda.handles.get(handle, CudaArray)
-    return Box(array.allocation.base + y * array.pitch + x, width, height, pitch=array.pitch)
+    address = array.allocation.base + y * array.pitch + x
+    return Box(address, width) if height is None else Box(address, width, height, pitch=array.pitch)
 
 
 @provides("cudaMemcpyToArray", "cudaMemcpyToArrayAsync")

@@ -147,32 +147,6 @@ def _select(instruction: Instruction, operands: Operands) -> Step:
     return step
 
 
-def _logical(instruction: Instruction, operands: Operands) -> Step:
-    """The compiler computes both sides of `&&` and `||`. A defined side that decides the result discards the other."""
-    plain = _step(instruction, operands, _arithmetic(instruction))
-    if instruction.types != ["pred"]:
-        return plain
-    result, *sources = instruction.operands
-    readers = [operands.reader(source, "pred") for source in sources]
-    slots = [list(registers_in(source)) for source in sources]
-    write = _writer(result, operands)
-    deciding_value = instruction.name == "or"
-
-    def step(state: State) -> None:
-        if not state.origins.registers:
-            return plain(state)
-        found = [state.origins.of(group, state.lanes, instruction.line) for group in slots]
-        if all(part is None for part in found):
-            return plain(state)
-        a, b = (read(state) for read in readers)
-        of_a, of_b = (np.uint16(0) if part is None else part for part in found)
-        is_decided = ((a == deciding_value) & (of_a == 0)) | ((b == deciding_value) & (of_b == 0))
-        origins = np.maximum(of_a, of_b) * ~is_decided
-        write(state, _COMBINATIONS[instruction.name](a, b), origins if origins.any() else None)
-
-    return step
-
-
 DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     **dict.fromkeys(integers.NAMES | floats.NAMES, _computing(_arithmetic)),
     **dict.fromkeys(carry.NAMES, _computing(carry.meaning)),
@@ -185,6 +159,4 @@ DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     "testp": _computing(_test),
     "slct": _computing(_select_by_sign),
     "selp": _select,
-    "and": _logical,
-    "or": _logical,
 }
