@@ -145,8 +145,7 @@ class _Run:
         self._blocks_done = self._typical_cost = 0
         self._local_bytes = sum(region.size for region in state.memory.regions if region.space == "local")
         self._split = Split(program, state)
-        if blocks is None and self._budget > DEFAULT_BUDGET:
-            self._split.allow(self._run_batch)
+        self._may_split = blocks is None and self._budget > DEFAULT_BUDGET
 
     def describe(self) -> str:
         done, spent = self._blocks_done + self._split.blocks_done, self._state.spent / self._budget
@@ -156,6 +155,8 @@ class _Run:
     def run(self) -> None:
         try:
             for batch in batches(self._program, self._state, self._blocks):
+                if self._may_split and not self._blocks_done:  # by now `batches` has set any watcher that it needs
+                    self._split.allow(self._run_batch)
                 if self._blocks_done == self._split.first_block and self._split.merge(self._fits_the_budget):
                     return
                 self._run_batch(self._state, batch)

@@ -8,6 +8,7 @@ Accesses for which there is a quicker proof that they cannot race are deferred: 
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from tensorcraft.sim.clocks import NO_BLOCK, ClockOrder, Flag
 from tensorcraft.sim.lanes import ALL_LANES, Lanes
 from tensorcraft.sim.memory import Access, Region
 from tensorcraft.sim.order import BarrierOrder, Strength, thread_of
-from tensorcraft.sim.owners import MAX_THREADS
+from tensorcraft.sim.owners import MAX_THREADS, marks_of
 from tensorcraft.sim.shadow import (
     BLOCK_SHIFT,
     TAG_BITS,
@@ -101,8 +102,7 @@ class RaceDetector:
         self._batch = Batch(blocks, width)
         self._can_defer = not self.needs_clocks and (int(blocks.max()) + 1) * width <= MAX_THREADS
         self._marks = self._batch.marks()
-        # In shared memory, only the threads of one block need to be told apart.
-        self._marks_in_a_block = np.tile(self._marks[0] - self._marks[0, 0] + 2, (len(blocks), 1))
+        self._marks_in_a_block = _marks_in_a_block(len(blocks), width)
         self.order.start_batch(blocks, width)
         self._identities = identities_of(blocks, width)
 
@@ -327,6 +327,12 @@ class RaceDetector:
         own_block = int(self._batch.blocks[observer // self._batch.width])
         block = self.clocks.block_of(int(stamp)) if self.needs_clocks else own_block
         return None if block == NO_BLOCK else Thread(block, int(thread_of(stamp)))
+
+
+@lru_cache(maxsize=8)
+def _marks_in_a_block(blocks: int, width: int) -> Array:
+    """In shared memory, only the threads of one block need to be told apart."""
+    return np.tile(marks_of(np.arange(width)), (blocks, 1))
 
 
 def _record_writer(

@@ -55,6 +55,10 @@ DEPENDENT = {
     "the same value twice": ("out[t] = 1;", None),
     "global atomics": ("if (b > 10) out[i] = atomicAdd(x, 1);", None),
     "malloc": ("if (t == 0) ((void**)out)[b] = malloc(4);", None),
+    "a wait for the last block": (
+        "out[i] = 1; if (b == last) atomicExch(x, -1); if (b == 3) while (atomicAdd(x, 0) != -1) {}",
+        None,
+    ),
     "a clock": ("out[i] = clock();", None),
     "a late pointer in memory": ("x[i] = 1; if (b == last) table[0][t] = 1;", None),
     "too much printing": ('out[i] = 1; printf("%d\\n", i);', None),
