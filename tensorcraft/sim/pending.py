@@ -38,6 +38,10 @@ class Transfer:
         origins = None if self.origins is None else self.origins[chosen]
         return Transfer(self.access.part(chosen), self.strength, items, origins)
 
+    def of_lanes(self, ids: Array) -> "Transfer":
+        chosen = np.isin(self.access.lanes.ids, ids, kind="table")
+        return self if chosen.all() else self.part(chosen)
+
 
 class Groups:
     """The async-groups of PTX: a thread commits its transfers in numbered groups, and waits for all but the latest."""
@@ -82,13 +86,18 @@ class Groups:
         return taken
 
 
-class IncomingCopy(NamedTuple):
+@dataclass
+class IncomingCopy:
     """Transfers that signal an mbarrier when they complete."""
 
-    transfers: list[Transfer]
-    size: int  # the bytes that their completion takes off the barrier's transaction count
-    arrivals: int
-    lanes: Array | None = None  # if the transfers signal several barriers, the ids of those that signal this one
+    # One transfer may signal several barriers. Each comes with the ids of the lanes that signal this one; None is all.
+    parts: list[tuple[Transfer, Array | None]] = field(default_factory=list)
+    size: int = 0  # the bytes that their completion takes off the barrier's transaction count
+    arrivals: int = 0
+
+    @property
+    def transfers(self) -> list[Transfer]:
+        return [transfer if ids is None else transfer.of_lanes(ids) for transfer, ids in self.parts]
 
 
 @dataclass(eq=False)
@@ -162,9 +171,9 @@ class Pending:
     def blocks_loading(self, blocks: int) -> Array:
         """Which blocks have a copy to their shared memory that nothing has waited for."""
         loading = self.groups["copy"].blocks_waiting(blocks)
-        loading[
-            [barrier.block for barrier in self.mbarriers.values() for copy in barrier.incoming if copy.transfers]
-        ] = True
+        for barrier in self.mbarriers.values():
+            if barrier.incoming and any(copy.parts for copy in barrier.incoming):
+                loading[barrier.block] = True
         return loading
 
     def publish_mbarriers(self, lanes: Lanes) -> None:

@@ -17,7 +17,7 @@ from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.lane_groups import LaneGroups
 from tensorcraft.sim.lanes import Lanes
 from tensorcraft.sim.link import Instruction
-from tensorcraft.sim.memory import SHARED_ADDRESS_LIMIT
+from tensorcraft.sim.memory import SHARED_ADDRESS_LIMIT, Access
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.pending import PhasedBarrier, Transfer
 from tensorcraft.sim.state import Halt, Operands, State, Step
@@ -26,13 +26,15 @@ from tensorcraft.sim.values import uniform
 _MBARRIER_BYTES = 8
 
 
-def _locate(state: State, lanes: Lanes, addresses: Array, line: int) -> tuple[LaneGroups, list[tuple[int, int]]]:
-    """The lanes that use each distinct barrier among the addresses, and its key: its block and its address."""
+def _resolve(state: State, lanes: Lanes, addresses: Array, line: int) -> list[Access]:
     targets = access.resolve_for(state, lanes, addresses, _MBARRIER_BYTES, 1, line, "uses as an mbarrier")
     if sum(target.lanes.count for target in targets if target.region.space == "shared") != lanes.count:
         raise state.halt(Finding("out_of_bounds", line, "An mbarrier must lie in shared memory."))
-    for target in targets:
-        access.check_read(state, target, Strength.DEVICE)  # the initialization must happen before this use
+    return targets
+
+
+def _by_barrier(targets: list[Access]) -> tuple[LaneGroups, list[tuple[int, int]]]:
+    """The lanes that use each distinct barrier, and its key: its block and its address."""
     ids = np.concatenate([target.lanes.ids for target in targets])
     keys = np.concatenate(
         [target.blocks * SHARED_ADDRESS_LIMIT + (target.offsets + target.region.base) for target in targets]
@@ -43,7 +45,10 @@ def _locate(state: State, lanes: Lanes, addresses: Array, line: int) -> tuple[La
 
 def barriers_at(state: State, lanes: Lanes, addresses: Array, line: int) -> tuple[LaneGroups, list[PhasedBarrier]]:
     """The lanes that use each distinct barrier, and the barriers. An uninitialized one halts the launch."""
-    users, keys = _locate(state, lanes, addresses, line)
+    targets = _resolve(state, lanes, addresses, line)
+    for target in targets:
+        access.check_read(state, target, Strength.DEVICE)  # the initialization must happen before this use
+    users, keys = _by_barrier(targets)
     for group, key in enumerate(keys):
         if key not in state.pending.mbarriers:
             raise _not_initialized(state, int(users[group][0]), line)
@@ -75,12 +80,13 @@ def _initialize(instruction: Instruction, operands: Operands) -> Step:
         lanes = state.lanes
         pending = state.pending
         address = read_address(state)
-        access.store(state, address, np.zeros((*lanes.mask.shape, 1), np.uint64), None, instruction.line)
-        counts = lanes.expand(read_count(state)).reshape(-1)
-        users, keys = _locate(state, lanes, lanes.pick(address), instruction.line)
+        counts = lanes.expand(read_count(state))
+        # Several threads may initialize one barrier, like any variable, if they give it the same value.
+        access.store(state, address, counts[:, :, None].astype(np.uint64), None, instruction.line)
+        users, keys = _by_barrier(_resolve(state, lanes, lanes.pick(address), instruction.line))
         for (block, place), lane in zip(keys, users.first_ids.tolist(), strict=True):
             cluster = block // state.cluster_size
-            barrier = PhasedBarrier(block, expected=int(counts[lane]), agent=pending.agents[cluster] % AGENTS)
+            barrier = PhasedBarrier(block, expected=int(counts.flat[lane]), agent=pending.agents[cluster] % AGENTS)
             pending.agents[cluster] += 1
             pending.mbarriers[block, place] = barrier
             pending.unpublished[barrier] = (lane, instruction.line)
@@ -218,15 +224,14 @@ def _complete_oldest_copies(state: State, barriers: list[PhasedBarrier]) -> None
     for barrier in barriers:
         copy = barrier.incoming.pop(0)
         stamp, barrier.view = state.races.clocks.release_agent(barrier.block, barrier.agent, barrier.view)
-        if copy.lanes is None:
-            transfer.finish(state, copy.transfers, stamp)
-        else:
-            for whole in copy.transfers:
-                parts.setdefault((whole, stamp), []).append(copy.lanes)
+        for whole, lanes in copy.parts:
+            if lanes is None:
+                transfer.finish(state, [whole], stamp)
+            else:
+                parts.setdefault((whole, stamp), []).append(lanes)
         barrier.update(copy.arrivals, bytes_due=-copy.size)
     for (whole, stamp), ids in parts.items():
-        chosen = np.isin(whole.access.lanes.ids, np.concatenate(ids), kind="table")
-        transfer.finish(state, [whole if chosen.all() else whole.part(chosen)], stamp)
+        transfer.finish(state, [whole.of_lanes(np.concatenate(ids))], stamp)
     transfer.recount_copies(state)
 
 
