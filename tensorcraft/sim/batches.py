@@ -9,6 +9,7 @@ from tensorcraft.common.arrays import Array
 from tensorcraft.common.hardware import WARP
 from tensorcraft.findings import Finding
 from tensorcraft.sim import idioms
+from tensorcraft.sim.lockstep import LockstepRaceDetector
 from tensorcraft.sim.memory import RESERVED_VARIABLE
 from tensorcraft.sim.program import Program
 from tensorcraft.sim.restart import Restart
@@ -32,15 +33,15 @@ def batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[A
     Small batches are fastest. But if one waits for blocks that have not started, the launch begins again, with as many
     blocks to a batch as an H100 holds. A cooperative launch is one batch from the start.
     """
+    if state.races.needs_clocks and state.cluster_size == 1:
+        state.races = LockstepRaceDetector(state.cell_size)
     if state.geometry.is_cooperative:
         if state.geometry.blocks > _resident_blocks(state):
             raise state.halt(_too_many_to_cooperate(state))
         yield from _in_batches(state, blocks, state.geometry.blocks)
         return
     size = _batch_size(program, state, len(blocks))
-    # A watched or recorded run is a sample of the grid.
-    is_sample = state.watcher or state.recording
-    if is_sample or size >= min(len(blocks), _resident_blocks(state)) or not _may_wait_for_other_blocks(program):
+    if _is_sample(state) or size >= min(len(blocks), _resident_blocks(state)) or not _may_wait_for_other_blocks(program):
         yield from _in_batches(state, blocks, size)
         return
     restart = state.watcher = Restart()
@@ -81,7 +82,13 @@ def _batch_size(program: Program, state: State, blocks: int) -> int:
     size = max(1, min(_BATCH_LANES // width, _BATCH_BYTES // (block_bytes + 1)))
     if program.has_lock and (blocks > size or program.runs_by_cluster):
         return 1  # the blocks take turns anyway, and each turn costs as much as the whole batch
-    return 1 if program.runs_by_cluster and state.recording else size
+    # A sample may use up its budget. These kernels are long, and one block that has finished says more than none.
+    return 1 if program.runs_by_cluster and _is_sample(state) else size
+
+
+def _is_sample(state: State) -> bool:
+    """A watched or recorded run is of a few blocks, which stand for a large grid."""
+    return state.watcher is not None or state.recording is not None
 
 
 @lru_cache(maxsize=32)

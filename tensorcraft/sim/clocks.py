@@ -152,6 +152,7 @@ class ClockOrder:
         self._own_ticks = np.zeros((_PLACES_WITH_OWN_TICKS, self.stamps.size), np.int32)
         self._own_ticks[_BEFORE] = 1
         self._places_in_use = 1  # the own ticks in the later places are all 0
+        self._are_alike: bool | None = True  # None after a change, until `blocks_are_alike` has looked again
 
     # Barriers
 
@@ -269,6 +270,16 @@ class ClockOrder:
     def lacks_proxy_fence(self, earlier: Array, ids: Array) -> Array:
         return self._uncovered(earlier, ids, (_PROXY_FENCED,))
 
+    def blocks_are_alike(self) -> bool:
+        """Whether the same accesses would be ordered in the same way within each block of the batch."""
+        if self._are_alike is None:
+            tables = (self._view_index, *self._own_ticks[: self._places_in_use])
+            self._are_alike = all((table[self._width :] == table[: -self._width]).all() for table in tables)
+            # A remote part names blocks, so it may order the accesses of one and not of another.
+            views = (self._views[index] for index in set(self._view_index[: self._width].tolist()))
+            self._are_alike &= not any(clock.remote for view in views for clock in view)
+        return self._are_alike
+
     def moments(self, groups: LaneGroups) -> list[Ticks]:
         """The present ticks of each group's lanes."""
         return groups.map(
@@ -346,6 +357,7 @@ class ClockOrder:
         self._advance(ids)
 
     def _advance(self, ids: Array) -> None:
+        self._are_alike = None
         advances = np.zeros(self.stamps.size, bool)
         advances[ids] = True
         self._own_ticks[_BEFORE] += advances
@@ -385,12 +397,10 @@ class ClockOrder:
         pairs, numbers = numbered(choices * count + self._view_index[ids])
         self.cost += _COST_OF_A_JOIN * len(pairs)
         indices = [self._index_of(change(self._views[pair % count], pair // count)) for pair in pairs]
-        self._view_index[ids] = np.array(indices)[numbers]
-        self._drop_unused_views()
+        self._assign(ids, np.array(indices)[numbers])
 
     def _set_views(self, groups: LaneGroups, views: list[View]) -> None:
-        self._view_index[groups.ids] = groups.for_each_lane([self._index_of(view) for view in views])
-        self._drop_unused_views()
+        self._assign(groups.ids, groups.for_each_lane([self._index_of(view) for view in views]))
 
     def _index_of(self, view: View) -> int:
         index = self._indices.setdefault(view, len(self._views))
@@ -402,8 +412,10 @@ class ClockOrder:
                 self._local_rows[place, index] = self._table.row_of(view[place].local)
         return index
 
-    def _drop_unused_views(self) -> None:
-        if len(self._views) > 2 * self._views_in_use + _SPARE_VIEWS:
+    def _assign(self, ids: Array, indices: Array) -> None:
+        self._view_index[ids] = indices
+        self._are_alike = None
+        if len(self._views) > 2 * self._views_in_use + _SPARE_VIEWS:  # drop the unused ones
             in_use, self._view_index = numbered(self._view_index)
             self._keep_views([self._views[index] for index in in_use])
 

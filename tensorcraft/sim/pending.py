@@ -209,8 +209,14 @@ class Pending:
         in_flight = self._in_flight.get(access.region)
         if in_flight is None:
             return None
+        rows = (_WRITE_COUNT, _READ_COUNT) if is_write else (_WRITE_COUNT,)
+        # If the access is dense in its span, it is cheaper to look at all of that in every block.
+        start, end = (offset // self._cell_size for offset in access.span)
+        spanned = in_flight.reshape(_IN_FLIGHT_ROWS, -1, access.region.stride // self._cell_size)[:, :, start:end]
+        if spanned[0].size <= access.lanes.count * access.width and not any(spanned[row].any() for row in rows):
+            return None
         cells = access.cells(self._cell_size)
-        for row in (_WRITE_COUNT, _READ_COUNT) if is_write else (_WRITE_COUNT,):
+        for row in rows:
             counts = in_flight[row].take(cells)
             if counts.any():
                 first = int(np.flatnonzero(counts)[0])

@@ -75,19 +75,24 @@ def _shared_operand_reader(
         shape = (lanes.mask.size // WARP, *warp_shape)
         values = np.zeros(shape, dtype)
         origins = None
+        alike: dict[tuple[int, int], list[Array]] = {}  # the same warpgroup of each block, with the same descriptor
         for ids in lanes.ids.reshape(-1, WARPGROUP):
-            addresses = _chunk_addresses(state, int(descriptors[ids[0]]), rows, k_major)
-            chunks = addresses.reshape(-1)
-            readers = np.resize(ids, len(chunks))  # the chunks are attributed to the warpgroup's lanes in rotation
+            alike.setdefault((int(ids[0]) % state.geometry.width, int(descriptors[ids[0]])), []).append(ids)
+        for (_, descriptor), members in alike.items():
+            ids = np.array(members)
+            addresses = _chunk_addresses(state, descriptor, rows, k_major)
+            chunks = np.tile(addresses.reshape(-1), len(ids))
+            # The chunks are attributed to their warpgroup's lanes in rotation.
+            readers = ids[:, np.arange(addresses.size) % WARPGROUP].reshape(-1)
             source = access.resolve_chunks(state, readers, chunks, line, "multiplies", overrun)
             words, word_origins = access.read(state, source, Strength.ASYNC)
             state.pending.groups["wgmma"].add(transfer.begin_read(state, source))
             item_origins = None if word_origins is None else np.repeat(word_origins, items_per_word, axis=1)
-            tile = Matrix(words.view(dtype), item_origins).reshaped(1, len(addresses), -1)
+            tile = Matrix(words.view(dtype), item_origins).reshaped(len(ids), len(addresses), -1)
             if not k_major:
                 tile = tile.transposed()
-            tile = tile.reshaped(-1, *warp_shape)
-            warps = ids[::WARP] // WARP
+            tile = tile.reshaped(len(ids), -1, *warp_shape)
+            warps = ids[:, ::WARP] // WARP
             values[warps] = tile.values
             if tile.origins is not None:
                 if origins is None:
