@@ -11,10 +11,11 @@ from tensorcraft.findings import Finding
 from tensorcraft.sim import idioms
 from tensorcraft.sim.lockstep import LockstepRaceDetector
 from tensorcraft.sim.memory import RESERVED_VARIABLE
-from tensorcraft.sim.program import Program
+from tensorcraft.sim.program import Program, unsupported
 from tensorcraft.sim.restart import Restart
 from tensorcraft.sim.special_registers import MULTIPROCESSORS
 from tensorcraft.sim.state import State
+from tensorcraft.sim.values import Unsupported
 
 # Limits on the size of one batch.
 _BATCH_LANES = 1 << 14
@@ -38,10 +39,13 @@ def batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[A
     if state.geometry.is_cooperative:
         if state.geometry.blocks > _resident_blocks(state):
             raise state.halt(_too_many_to_cooperate(state))
+        if 1 < state.cluster_size < state.geometry.blocks:
+            raise state.halt(unsupported(Unsupported("a cooperative launch of several clusters"), None))
         yield from _in_batches(state, blocks, state.geometry.blocks)
         return
     size = _batch_size(program, state, len(blocks))
-    if _is_sample(state) or size >= min(len(blocks), _resident_blocks(state)) or not _may_wait_for_other_blocks(program):
+    can_grow = size < min(len(blocks), _resident_blocks(state)) and state.cluster_size == 1 and not _is_sample(state)
+    if not (can_grow and _may_wait_for_other_blocks(program)):
         yield from _in_batches(state, blocks, size)
         return
     restart = state.watcher = Restart()
@@ -56,14 +60,10 @@ def batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[A
 
 
 def _in_batches(state: State, blocks: Sequence[int], size: int) -> Iterator[Array]:
-    """A batch has whole clusters, one after another."""
+    """If the launch has clusters, a batch is exactly one of them."""
     if state.cluster_size == 1:
         yield from (np.array(blocks[start : start + size]) for start in range(0, len(blocks), size))
         return
-    yield from _clusters_of(state, blocks)
-
-
-def _clusters_of(state: State, blocks: Sequence[int]) -> Iterator[Array]:
     started: set[int] = set()
     for block in blocks:
         if block not in started:
