@@ -123,6 +123,7 @@ class ClockOrder:
     """A stamp's epoch holds the serial number of its block, so that stamps stay valid from one batch to the next."""
 
     thread_bits = EPOCH_BITS | WARP_BITS | LANE_BITS
+    _local_rows: Array
 
     def __init__(self, cluster_size: int) -> None:
         self._cluster_size = cluster_size
@@ -423,7 +424,7 @@ class ClockOrder:
         self._views: list[View] = []
         self._indices: dict[View, int] = {}
         self._table = TickTable(self._column_count)
-        self._local_rows: Array = np.zeros((2, len(views)), np.int64)  # in `_table`, by place and view
+        self._local_rows = np.zeros((2, len(views)), np.int64)  # in `_table`, by place and view
         self._views_in_use = len(views)
         for view in views:
             self._index_of(view)

@@ -86,7 +86,7 @@ def _descriptor_at(state: State, address: int, rank: int, line: int) -> Array:
         region.uses.add("reads")
         raw = region.data[address - region.base :][: DESCRIPTOR.itemsize].tobytes()
     descriptor: Array = np.frombuffer(raw.ljust(DESCRIPTOR.itemsize, b"\0"), DESCRIPTOR)[0]
-    if (descriptor["magic"], descriptor["rank"]) != (MAGIC, rank) or (region and region.space == "local"):
+    if descriptor["magic"] != MAGIC or descriptor["rank"] != rank:
         message = f"The copy needs a tensor map of {rank} dimensions, from `tc.TensorMap` or `cuTensorMapEncodeTiled`."
         raise state.halt(Finding("launch", line, message, "Declare the parameter `const __grid_constant__`."))
     return descriptor
