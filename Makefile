@@ -72,6 +72,7 @@ record: $(INSTALLED)
 	$(BIN)/tensorcraft bench --json tensorcraft/recorded/bench.json --table docs/benchmarks.md
 	rm -f tensorcraft/recorded/cells/*.json
 	TENSORCRAFT_RECORD=$(abspath tensorcraft/recorded/cells) $(BIN)/jupyter execute course/*.ipynb
+	$(BIN)/python -m tools.record_device
 	cd tests && $(abspath $(BIN))/python -m hardware
 	$(BIN)/python -m benchmarks.corpus.record times
 	$(BIN)/python -m benchmarks.corpus.record profiles

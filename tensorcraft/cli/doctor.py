@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorcraft.findings import KernelError
 from tensorcraft.kernel import Kernel
-from tensorcraft.runtime.compiling import confinement, nvrtc
+from tensorcraft.runtime.compiling import confinement, nvcc, nvrtc
 from tensorcraft.runtime.devices import FEATURES
 from tensorcraft.runtime.isolation.worker import WorkerFault
 from tensorcraft.runtime.selection import BackendError, choose
@@ -46,9 +46,17 @@ def examine() -> Iterator[Check]:
         yield Check("Confinement", True, "Landlock keeps the compiler to its header folders")
     else:
         yield Check("Confinement", None, "No Landlock here: only the list of allowed headers guards files")
+    yield _whole_programs()
     missing = [name for name in ("jupyterlab", "nbgrader") if find_spec(name) is None]
     detail = f"{' and '.join(missing)} not installed" if missing else "JupyterLab and nbgrader are installed"
     yield Check("Notebooks", None if missing else True, detail)
+
+
+def _whole_programs() -> Check:
+    try:
+        return Check("Programs", True, f"nvcc is in {nvcc.toolkit_folder()}")
+    except nvrtc.CompilerMissing as error:
+        return Check("Programs", None, str(error))
 
 
 def _trial_launch(device: str) -> Check:

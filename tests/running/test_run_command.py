@@ -6,6 +6,7 @@ import textwrap
 import pytest
 from click.testing import CliRunner
 from hardware.whole_programs import run_command
+from manual import PAGES, blocks, files_in
 
 from tensorcraft.cli import main
 from tensorcraft.runtime.compiling import nvcc
@@ -141,3 +142,12 @@ def test_without_nvcc_it_says_what_to_install(tmp_path, monkeypatch):
     result = CliRunner().invoke(main, ["run", str(tmp_path / "a.cu")])
     assert result.exit_code == 1
     assert 'pip install ".[programs]"' in result.output
+
+
+@pytest.mark.exhaustive
+def test_the_manuals_example(run):
+    ((name, source),) = files_in(PAGES["docs/programs.md"]).items()
+    (shown,) = blocks("docs/programs.md", "console")
+    result = run(source, name=name)
+    assert result.stdout == "998001\n"
+    assert f"$ tensorcraft run {name}\n{result.stderr}" == shown.replace(result.stdout, "")
