@@ -35,7 +35,16 @@ class Session:
 
 
 def sessions(backend: str) -> list[Session]:
-    return [*_commands(backend), *_magics(), *_operators(backend), *_kernels(), *_plots(), *_course()]
+    return [
+        *_commands(backend),
+        *_magics(),
+        *_operators(backend),
+        *_kernels(),
+        *_programs(),
+        *_triton(),
+        *_plots(),
+        *_course(),
+    ]
 
 
 def _each_size(name: str, call: str, small: object, large: object, setup: str = "") -> Iterator[Session]:
@@ -164,6 +173,52 @@ def _kernels() -> Iterator[Session]:
     yield _once("tc.get_include", "tc.get_include()", _TC)
     yield _once("tc.simulation_budget", "with tc.simulation_budget(2): pass", _TC)
     yield _once("tc.KernelError", "tc.KernelError([])", _TC)
+
+
+_PROGRAM = (
+    _SOURCES[SMALL]
+    + """int main() {
+    float* x;
+    cudaMalloc(&x, BLOCKS * 256 * sizeof(float));
+    cudaMemset(x, 0, BLOCKS * 256 * sizeof(float));
+    twice<<<BLOCKS, 256>>>(x);
+    return cudaDeviceSynchronize();
+}
+"""
+)
+
+
+def _programs() -> Iterator[Session]:
+    setup = f"import pathlib; pathlib.Path('twice.cu').write_text({_PROGRAM!r})"
+    for size, blocks in zip(SIZES, (1, 65536), strict=True):
+        steps = (
+            Step("tensorcraft run", f"command('tensorcraft run twice.cu -DBLOCKS={blocks}')", setup),
+            Step("tensorcraft run --trace", f"command('tensorcraft run twice.cu -DBLOCKS={blocks} --trace')"),
+            Step(
+                "%%cuda, with main()",
+                f"shell.run_cell_magic('cuda', '-DBLOCKS={blocks}', {_PROGRAM!r})",
+                _SHELL + "cell('%load_ext tensorcraft')",
+            ),
+        )
+        yield Session(size, steps, needs="nvidia-cuda-nvcc")
+
+
+_TRITON = """import triton, triton.language as tl
+@triton.jit
+def twice(x):
+    offsets = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(x + offsets, 2 * tl.load(x + offsets))
+"""
+
+
+def _triton() -> Iterator[Session]:
+    setup = f"import pathlib, runpy; pathlib.Path('twice.py').write_text({_TRITON!r})"  # Triton reads a kernel's file
+    for size, blocks in zip(SIZES, (1, 4096), strict=True):
+        steps = (
+            Step("tc.triton", "kernel = tc.triton(runpy.run_path('twice.py')['twice'])", setup, imports=_TC),
+            Step("kernel[grid]", f"kernel[({blocks},)](x)", f"x = np.ones({blocks} * 256, np.float32)"),
+        )
+        yield Session(size, steps, needs="triton")
 
 
 def _plots() -> Iterator[Session]:

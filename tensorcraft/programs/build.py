@@ -7,9 +7,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from subprocess import CompletedProcess
+from tempfile import TemporaryDirectory, mkdtemp
 
 from tensorcraft.common.disk import load_cached, store_cached
 from tensorcraft.display.status import working
@@ -18,11 +19,16 @@ from tensorcraft.paths import PACKAGE
 from tensorcraft.programs.host.stand_in import compile_stand_in
 from tensorcraft.programs.modules import Module
 from tensorcraft.runtime.compiling.nvcc import find_nvcc, run_nvcc, toolkit_folder
+from tensorcraft.runtime.compiling.nvrtc import Output
 from tensorcraft.runtime.compiling.source_map import SourceMap, shown_path
 from tensorcraft.runtime.devices import Device
+from tensorcraft.sim.joining import joined
 
 CELL_NAME = "cell.cu"
 _OPTIONS = ("-std=c++17", "-g", "-lineinfo", "--extended-lambda", "--expt-relaxed-constexpr", "-Xcompiler=-fopenmp")
+_SEPARATELY = ("-rdc=true", "--relocatable-device-code=true")
+# Device code uses a function or a variable of another file, or launches a kernel.
+_NEEDS_DEVICE_LINK = re.compile("Unresolved extern|is treated as a static definition|requires separate compilation")
 _SYSTEM_FOLDERS = ("/usr/include", "/usr/lib")
 _PTXAS_REPORT = re.compile(r"^(?:ptxas info.*|    \d+ bytes stack frame.*)\n", re.M)
 # NVIDIA's libraries that come as machine code, by how the names of their headers and functions begin.
@@ -72,13 +78,23 @@ class _Unit:
     """One source file, compiled. Its folder has all that nvcc made of it."""
 
     folder: Path
-    log: str
+    result: "CompletedProcess[str]"
+
+    @property
+    def log(self) -> str:
+        return self.result.stdout
 
     @property
     def included(self) -> list[str]:
         """Its own path and those of its headers."""
         _, _, *paths = shlex.split((self.folder / "included.d").read_text().replace("\\\n", " ").replace("'", r"\'"))
         return [os.path.realpath(path) for path in paths]
+
+    def device_code(self, source_map: SourceMap) -> Iterator[Output]:
+        """A `.cpp` file has none. The source map must have the user's files already."""
+        for ptx_file, cubin_file in zip(self.folder.glob("*.ptx"), self.folder.glob("*.cubin"), strict=True):
+            ptx = source_map.relocate(ptx_file.read_text(encoding="utf-8", errors="replace"), lambda path: False)
+            yield Output(True, self.log, ptx, cubin_file.read_bytes())
 
 
 def _build_in(folder: Path, sources: Sources, device: Device) -> Program:
@@ -87,31 +103,23 @@ def _build_in(folder: Path, sources: Sources, device: Device) -> Program:
         source_map.add(os.path.realpath(CELL_NAME), sources.cell)
         (folder / CELL_NAME).write_text(f'#line 1 "{CELL_NAME}"\n{sources.cell}\n', encoding="utf-8")
         files.insert(0, str(folder / CELL_NAME))
-    for file in sources.files:
-        source_map.add_file(os.path.realpath(file))
     target = f"-gencode=arch={device.architecture.replace('sm', 'compute')},code={device.architecture}"
-    options = [*_OPTIONS, target, *sources.options]
-
-    def compile_file(number: int) -> _Unit:
-        (own := folder / str(number)).mkdir()
-        outputs = [
-            "-o",
-            f"{own}/unit.o",
-            "--keep",
-            f"--keep-dir={own}",
-            "-MD",
-            "-MF",
-            f"{own}/included.d",
-            "-MT",
-            "unit",
-        ]
-        return _Unit(own, _checked(["-c", files[number], "-Xptxas=-v", *options, *outputs], device))
+    options = [*_OPTIONS, target, f"-L{toolkit_folder()}/lib", *sources.options]
 
     with ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0)))) as pool:
         runtime = pool.submit(_runtime_library, folder, device)
-        units = list(pool.map(compile_file, range(len(files))))
+        units = list(pool.map(partial(_compile, folder, options), files))
+        if any(_NEEDS_DEVICE_LINK.search(unit.log) for unit in units):
+            options.append(_SEPARATELY[0])
+            units = list(pool.map(partial(_compile, folder, options), files))
+    for unit in units:
+        _check(unit.result, device)
+    is_separate = any(option in _SEPARATELY for option in options)
     objects = [unit.folder / "unit.o" for unit in units]
-    _checked([*objects, *runtime.result(), *options, "-o", folder / "program"], device)
+    if is_separate:
+        _check(run_nvcc(["--device-link", *objects, *options, "-o", folder / "linked.o"]), device)
+        objects.append(folder / "linked.o")
+    _check(run_nvcc(["--no-device-link", *objects, *runtime.result(), *options, "-o", folder / "program"]), device)
 
     paths = [path for unit in units for path in unit.included if _is_users(path) and Path(path).parent != folder]
     for path in paths:
@@ -120,34 +128,36 @@ def _build_in(folder: Path, sources: Sources, device: Device) -> Program:
     digests = {path: _file_digest(path) for path in paths}
     program = Program((folder / "program").read_bytes(), warnings, digests, source_map)
     if device.backend == "sim":
-        program.modules = list(_modules(units, source_map))
+        outputs = [output for unit in units for output in unit.device_code(source_map)]
+        if is_separate:  # the device code of all files is one module, whose machine code has no lines of its PTX
+            outputs = [Output(True, "".join(each.log for each in outputs), joined([each.ptx for each in outputs]))]
+        program.modules = [Module(output, source_map.text) for output in outputs]
     return program
 
 
-def _modules(units: Sequence[_Unit], source_map: SourceMap) -> Iterator[Module]:
-    for unit in units:
-        for ptx_file, cubin_file in zip(unit.folder.glob("*.ptx"), unit.folder.glob("*.cubin"), strict=True):
-            ptx = source_map.relocate(ptx_file.read_text(encoding="utf-8", errors="replace"), lambda path: False)
-            yield Module(ptx, cubin_file.read_bytes(), unit.log, source_map.text)
+def _compile(parent: Path, options: Sequence[str], file: str) -> _Unit:
+    folder = mkdtemp(dir=parent)
+    outputs = ["-o", f"{folder}/unit.o", "--keep", f"--keep-dir={folder}"]
+    dependencies = ["-MD", "-MF", f"{folder}/included.d", "-MT", "unit"]
+    return _Unit(Path(folder), run_nvcc(["-c", file, "-Xptxas=-v", *options, *outputs, *dependencies]))
 
 
-def _runtime_library(folder: Path, device: Device) -> list[str | Path]:
+def _runtime_library(folder: Path, device: Device) -> list[str]:
     """What to link with."""
     if device.backend == "gpu":
-        return ["-L", toolkit_folder() / "lib", "-Xlinker=-l:libcuda.so.1"]
+        return ["-Xlinker=-l:libcuda.so.1"]
     key = "stand-in-" + _toolchain().hex()
     stand_in = load_cached(key)
     if stand_in is None:
         store_cached(key, stand_in := compile_stand_in())
     (folder / "stand_in.o").write_bytes(stand_in)
     # A position-independent executable lies far above the simulator's addresses for shared memory.
-    return [folder / "stand_in.o", "--no-device-link", "--cudart=none", "--cudadevrt=none", "-Xcompiler=-pie"]
+    return [f"{folder}/stand_in.o", "--cudart=none", "-lcudadevrt", "-Xcompiler=-pie"]
 
 
-def _checked(arguments: Sequence[str | Path], device: Device) -> str:
-    result = run_nvcc(arguments)
+def _check(result: "CompletedProcess[str]", device: Device) -> None:
     if result.returncode == 0:
-        return result.stdout
+        return
     if device.backend == "sim" and (refusal := _refusal(result.stdout)):
         raise KernelError(refusal)
     raise KernelError(Finding("compile", None, _PTXAS_REPORT.sub("", result.stdout).rstrip()))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import blocks
 from ml_dtypes import float8_e4m3fn
 from support import command, floats, line_of
 
@@ -175,3 +176,10 @@ def test_a_copy_of_a_file_has_its_lines_too(tmp_path):
     for name in ("first", "second"):  # Triton's cache takes their kernels for one
         (tmp_path / f"{name}.py").write_text(SCRIPT)
         assert command("runpy", name, cwd=tmp_path).stdout == "6\n"
+
+
+def test_the_manuals_example(tmp_path):
+    (source,) = blocks("docs/programs.md", "py")
+    (shown,) = [text for text in blocks("docs/programs.md", "text") if "tl.load" in text]
+    (tmp_path / "example.py").write_text(source)
+    assert command("example", cwd=tmp_path).stdout.startswith(shown)

@@ -28,7 +28,7 @@ class RegisteredModule:
 
     @cached_property
     def loaded(self) -> LoadedModule:
-        return LoadedModule(self.compiled.ptx, self.memory)
+        return LoadedModule(self.compiled.output.ptx, self.memory)
 
 
 @dataclass(eq=False)

@@ -52,6 +52,9 @@ class LaunchTimes:
     def _estimate(self, launch: Launch) -> "Estimate | None":
         from tensorcraft.perf.estimate import Estimate  # most programs time nothing
 
+        if not launch.kernel.cubin:
+            self.without_estimate.add(launch.kernel.name)
+            return None
         try:
             with simulation_budget(_BUDGET), sampling() as launches:
                 launches.add(launch)
@@ -68,6 +71,7 @@ class LaunchTimes:
             place=source_map.place(line) if line else None,
             call=call_text(launch),
             estimate=estimate,
+            is_separate=not launch.kernel.cubin,
             caveats=[source_map.in_words(caveat, line) for caveat in (estimate.caveats if estimate else [])],
             diagnoses=[self._report.text_of(diagnosis.finding, label=diagnosis.kind) for diagnosis in diagnoses],
         )

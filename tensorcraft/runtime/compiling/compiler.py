@@ -152,25 +152,33 @@ def _spill_warning(kernel: CompiledKernel) -> Finding:
 
 
 def _find_kernel(name: str, declaration: Declaration | None, source: str, output: nvrtc.Output) -> CompiledKernel:
-    symbol = output.mangled[name]
-    entry = re.search(rf"\.entry {re.escape(symbol)}\(([^{{]*)", output.ptx)  # up to the brace that opens its body
-    if entry is None:
+    if f".entry {output.mangled[name]}(" not in output.ptx:
         raise KernelError(Finding("compile", None, f"`{name}` is not a kernel.", "Declare it `__global__`."))
-    launch_bounds = re.search(r"\.maxntid ([\d, ]+)", entry[1])
-    max_threads = math.prod(map(int, launch_bounds[1].split(","))) if launch_bounds else None
+    parameters = _parameters(probe.numbers_in(output.mangled[probe.of_signature(name)]), declaration)
+    return described_kernel(name, output.mangled[name], declaration, parameters, source, output)
 
-    type_codes = probe.numbers_in(output.mangled[probe.of_signature(name)])
+
+def described_kernel(
+    name: str,
+    symbol: str,
+    declaration: Declaration | None,
+    parameters: tuple[Parameter, ...],
+    source: str,
+    output: nvrtc.Output,
+) -> CompiledKernel:
+    """With the resources that the compiler's output gives for it."""
+    launch_bounds = re.search(rf"\.entry {re.escape(symbol)}\([^{{]*?\.maxntid ([\d, ]+)", output.ptx)
     resources = diagnostics.resources(output.log, symbol)
     return CompiledKernel(
         name=name,
         symbol=symbol,
         line=declaration.line if declaration else None,
-        parameters=_parameters(type_codes, declaration),
+        parameters=parameters,
         registers=resources.registers,
         spilled=resources.spilled,
         local=_local_bytes(output.ptx, symbol),
         static_shared=resources.static_shared,
-        max_threads=max_threads,
+        max_threads=math.prod(map(int, launch_bounds[1].split(","))) if launch_bounds else None,
         return_lines=frozenset(lexing.lines_with_word("return", source)),
         ptx=output.ptx,
         cubin=output.cubin,
