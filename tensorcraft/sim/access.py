@@ -23,6 +23,7 @@ _COST_OF_A_GLOBAL_CELL = 20
 COST_OF_A_NEW_SHADOW_CELL = {"reads": 360, "writes": 180}
 
 _MAX_CACHED_LANES = 1 << 18
+_MAX_RECENT_ACCESSES = 8
 _WORD_BYTES = 4
 # Shared arrays lie in the upper half of their address windows, so this bit is set in their addresses: see memory.py.
 _UPPER_HALF_SHIFT = RANK_SHIFT + 4
@@ -42,7 +43,16 @@ def resolve(state: State, address: Array, item_size: int, count: int, line: int,
         access = _in_the_first_block(state, first, address, item_size, count, line)
         if access and access.region.space == "shared":
             return [RepeatedAccess(access, lanes, line)]
-    return resolve_for(state, lanes, lanes.pick(address), item_size, count, line, verb)
+    # An update such as `x[i] += y` uses its addresses twice, and in a loop many times.
+    key = (lanes, item_size, count, address.shape, int(address[0, 0]))
+    if (recent := state.recent.get(key)) and (recent[0] == address).all():
+        return [recent[1].on_line(line)]
+    accesses = resolve_for(state, lanes, lanes.pick(address), item_size, count, line, verb)
+    if len(accesses) == 1 and accesses[0].lanes is lanes and state.cluster_size == 1:
+        if len(state.recent) == _MAX_RECENT_ACCESSES:
+            state.recent.clear()
+        state.recent[key] = (address, accesses[0])
+    return accesses
 
 
 def _in_the_first_block(

@@ -38,12 +38,12 @@ class Batch:
 class PackedAccess:
     """An access to global memory. Its indices are usually a part for each block plus a part for each thread."""
 
-    __slots__ = ("_by_block", "_by_thread", "_line", "_mask", "_region", "_shape", "_width", "size", "span")
+    __slots__ = ("_by_block", "_by_thread", "_mask", "_region", "_shape", "_width", "size", "span")
 
     def __init__(self, access: Access, patterns: dict[bytes, Array]) -> None:
         """`patterns` has the parts for each thread that earlier accesses had, so that each is kept once."""
         lanes = access.lanes
-        self._region, self._width, self._line, self.span = access.region, access.width, access.line, access.span
+        self._region, self._width, self.span = access.region, access.width, access.span
         self._shape = lanes.mask.shape
         self._mask = None if lanes.full else np.packbits(lanes.mask)
         self._by_block: Array | int = access.span[0] // access.width
@@ -71,7 +71,7 @@ class PackedAccess:
         lanes = Lanes(mask)
         by_thread = np.arange(lanes.count) if self._by_thread is None else self._by_thread.astype(np.int64)
         offsets = (self._by_block + by_thread).reshape(-1) * self._width
-        return Access(self._region, lanes, offsets, self._width, 1, self._line, self.span)
+        return Access(self._region, lanes, offsets, self._width, 1, 0, self.span)  # an entry's tag has the line
 
 
 @dataclass(slots=True)
@@ -95,6 +95,7 @@ class Backlog:
         self._entries: list[Entry] = []
         self._size = 0
         self._patterns: dict[bytes, Array] = {}
+        self._last_packed: tuple[Array, PackedAccess] | None = None  # with the index that it was made from
         self._owners: Owners | None = None
         self._written = NO_BYTES
         # A read is claimed only when a write comes near it.
@@ -120,10 +121,17 @@ class Backlog:
         lanes = access.first.lanes if isinstance(access, RepeatedAccess) else access.lanes
         size = _BYTES_OF_AN_UNPACKED_LANE * lanes.count
         if self._is_global and self._size + size > _MAX_UNPACKED_BYTES:
-            entry.kept = PackedAccess(access, self._patterns)
-            size = entry.kept.size
+            entry.kept, size = self._pack(access)
         self._size += _BYTES_OF_AN_ENTRY + size
         return True
+
+    def _pack(self, access: Access) -> tuple[PackedAccess, int]:
+        """Return it with the memory that it adds. Accesses to the same addresses often come in a row."""
+        if self._last_packed and self._last_packed[0] is access.index:
+            return self._last_packed[1], 0
+        packed = PackedAccess(access, self._patterns)
+        self._last_packed = (access.index, packed)
+        return packed, packed.size
 
     @property
     def is_full(self) -> bool:

@@ -4,10 +4,11 @@ Every array lies alone in the middle of a wide window, so an out-of-bounds addre
 came from. Shared, local and global addresses never overlap, and generic pointers need no conversion.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -146,6 +147,12 @@ class Access:
     def blocks(self) -> Array:
         return self.lanes.rows if self.rows is None else self.rows
 
+    def on_line(self, line: int) -> "Access":
+        """The same addresses, for another instruction."""
+        other = copy.copy(self)
+        other.line = line
+        return other
+
     @cached_property
     def run(self) -> slice | None:
         """`index` as a slice, if the lanes access one row after another. Only global memory is worth the test."""
@@ -205,6 +212,16 @@ class Watcher(Protocol):
     def before_read(self, access: Access, blocks: Array) -> None: ...
 
     def before_write(self, access: Access, blocks: Array, atomic: bool) -> None: ...
+
+
+@runtime_checkable
+class MergingWatcher(Watcher, Protocol):
+    """A watcher that lets a launch be split among processes: see parallel.py."""
+
+    def result(self) -> Any:
+        """What it has seen, in a form that can be pickled. In a fork, that includes what it saw before the split."""
+
+    def merge(self, result: Any) -> None: ...
 
 
 class AddressSpace:

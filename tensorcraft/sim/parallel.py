@@ -23,7 +23,7 @@ from tensorcraft.sim.batches import batches
 from tensorcraft.sim.counters import Counters, Counts
 from tensorcraft.sim.forks import Fork, usable_cores
 from tensorcraft.sim.heap import Allocation
-from tensorcraft.sim.memory import Region
+from tensorcraft.sim.memory import MergingWatcher, Region
 from tensorcraft.sim.program import Program
 from tensorcraft.sim.races import RaceDetector
 from tensorcraft.sim.state import State
@@ -63,6 +63,7 @@ class _Share:
     printed: list[str]
     lines: dict[int, Counts]
     polled: bool
+    watched: object  # the result of its watcher
 
 
 class Split:
@@ -80,7 +81,7 @@ class Split:
         """Split the launch if it turns out to be long. It must be one of the whole grid."""
         state = self._state
         is_ordered = state.races.needs_clocks or state.geometry.is_cooperative or self._program.has_lock
-        is_observed = state.watcher or state.recording
+        is_observed = state.recording or (state.watcher and not isinstance(state.watcher, MergingWatcher))
         has_overlapping_buffers = any(region.whole for region in state.memory.regions)
         if not (is_ordered or is_observed or has_overlapping_buffers or self._program.has_hidden_state):
             state.alarm = (_FIRST_LOOK, partial(self._consider, run_batch))
@@ -146,7 +147,8 @@ class Split:
                 raise _NotIndependent  # each process has its own numbers for those
             regions[region.base] = _RegionChange(region.uses, new_cells, usage, values, origins)
         lines = dict(state.counters.lines) if state.counters else {}
-        return _Share(regions, spent, costs, state.printed, lines, state.polled)
+        watched = state.watcher.result() if isinstance(state.watcher, MergingWatcher) else None
+        return _Share(regions, spent, costs, state.printed, lines, state.polled, watched)
 
     def merge(self, fits_the_budget: Callable[[int, Iterable[BatchCost]], bool]) -> bool:
         """Call it on reaching `first_block`. Return whether the forks have finished the launch.
@@ -200,6 +202,8 @@ class Split:
             if change.values.size:
                 _cells(state, region)[change.usage.cells][change.usage.written] = change.values
                 state.origins.set_cells(region, change.usage.cells, change.usage.written, change.origins)
+        if isinstance(state.watcher, MergingWatcher):
+            state.watcher.merge(share.watched)
         if state.counters:
             for line, counts in share.lines.items():
                 state.counters.lines[line] = Counts.sum([state.counters.lines[line], counts])

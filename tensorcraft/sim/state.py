@@ -62,7 +62,8 @@ class State:
         self.printed: list[str] = []
         self.spent = 0  # simulated work so far, in the units of the budget
         self.cells_touched = Counter[tuple[Region, str]]()  # an upper bound, by region and "reads" or "writes"
-        self.resolved: dict[object, Access | None] = {}  # a cache: see access.py
+        self.resolved: dict[object, Access | None] = {}  # two caches: see access.py
+        self.recent: dict[object, tuple[Array, Access]] = {}
         self.fragments: dict[object, Any] = {}  # a cache: see matrix.py
         self.meeting: Meeting | None = None  # while the instructions of one run
         self.polled = False  # whether the lanes have just polled a flag or a barrier that others may change
@@ -75,6 +76,7 @@ class State:
         self.live = self.lanes = Lanes(np.tile(np.arange(width) < self.geometry.threads, (len(blocks), 1)))
         self.values = list(registers)
         self.fragments.clear()
+        self.recent.clear()
         self.special = special_registers(self.geometry, blocks)
         for region in self.memory.regions:
             if region.space in ("shared", "local"):

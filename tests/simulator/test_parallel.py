@@ -80,7 +80,7 @@ def merges(monkeypatch):
     assert set(psutil.Process().children()) <= set(children)
 
 
-def run(body, budget=2):
+def run(body, budget=2, watcher=None):
     ptx, heap = ptx_of(f"{HEAD}{body}}}"), Heap()
     module = LoadedModule(ptx, heap)
     heap.limits.prints = 100
@@ -91,7 +91,7 @@ def run(body, budget=2):
     arguments = [allocation.base.to_bytes(8, "little") for allocation in (x, out, table)]
     geometry = Geometry((BLOCKS, 1, 1), (THREADS, 1, 1))
     with tc.simulation_budget(budget):
-        outcome = launch.simulate(ptx, "k", geometry, arguments, count=True, module=module)
+        outcome = launch.simulate(ptx, "k", geometry, arguments, count=True, module=module, watcher=watcher)
     memory = [(each.data.tobytes(), each.written is None or each.written.tobytes()) for each in (x, out, hidden)]
     uses = {allocation.name: uses for allocation, uses in outcome.allocations.items()}
     return summary(outcome) | {"memory": memory, "uses": uses}
@@ -131,6 +131,32 @@ def test_the_budget_ends_a_launch_at_the_same_point(merges, monkeypatch, share):
     outcome = run(body)
     assert outcome == run_alone(body)
     assert merges == [outcome["finished"]] == [share > 1]
+
+
+class Writers:
+    def __init__(self):
+        self.blocks = set()
+
+    def before_read(self, access, blocks):
+        pass
+
+    def before_write(self, access, blocks, atomic):
+        self.blocks.update(blocks.tolist())
+
+
+class MergingWriters(Writers):
+    def result(self):
+        return self.blocks
+
+    def merge(self, result):
+        self.blocks |= result
+
+
+@pytest.mark.parametrize(("kind", "expected"), [(Writers, []), (MergingWriters, [True])])
+def test_a_watcher_sees_every_block(merges, kind, expected):
+    watcher = kind()
+    run(INDEPENDENT["a copy"], watcher=watcher)
+    assert (merges, watcher.blocks) == (expected, set(range(BLOCKS)))
 
 
 def test_the_default_budget_keeps_a_launch_in_one_process(merges):

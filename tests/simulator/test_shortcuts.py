@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from whole_outcomes import whole_outcome
 
-from tensorcraft.sim import backlog, batches
-from tensorcraft.sim.lanes import Geometry, Lanes
+from tensorcraft.sim import access, backlog, batches
+from tensorcraft.sim.lanes import Geometry
+from tensorcraft.sim.memory import Access
 from tensorcraft.sim.races import RaceDetector
 
 # Each step is a row of seven numbers: an action, the three terms of an index, a guard of two, and a barrier.
@@ -64,6 +65,10 @@ def run(script):
     return whole_outcome(SCRIPTED, Geometry((BLOCKS, 1, 1), (64, 1, 1)), {"x": x}, script.tobytes(), writers_of="x")
 
 
+def resolve_every_lane(state, address, *rest):
+    return access.resolve_for(state, state.lanes, state.lanes.pick(address), *rest)
+
+
 @pytest.mark.parametrize("capacity", [1 << 25, 3000], ids=["roomy", "overflowing"])
 def test_random_launches_end_as_without_the_shortcuts(monkeypatch, capacity):
     monkeypatch.setattr(batches, "_BATCH_LANES", 3 * 64)
@@ -75,7 +80,8 @@ def test_random_launches_end_as_without_the_shortcuts(monkeypatch, capacity):
     quick = list(map(run, scripts))
 
     monkeypatch.setattr(RaceDetector, "defer", lambda *_, **__: False)
-    monkeypatch.setattr(Lanes, "first_block", None)
+    monkeypatch.setattr(access, "resolve", resolve_every_lane)
+    monkeypatch.setattr(Access, "run", None)
     for script, outcome in zip(scripts, quick, strict=True):
         assert outcome == run(script), script
     kinds = Counter(next((finding.kind for finding in outcome["findings"]), "clean") for outcome in quick)
