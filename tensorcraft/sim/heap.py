@@ -70,7 +70,7 @@ class Heap:
         self.is_host_address = is_host_address
         self.textures: dict[int, Texture] = {}  # by handle
         self.limits = Limits()
-        self.malloc_pool = MallocPool(lambda size: self.allocate("`malloc` memory", size).base)
+        self.malloc_pool = MallocPool(lambda size: self.allocate("malloc_heap", size).base)
         self._addresses = Addresses(_DEVICE_ADDRESSES)
         self._allocations: list[Allocation] = []  # by address
 

@@ -4,6 +4,7 @@ Many blocks share one allocation of the heap, so that thousands of threads can e
 two blocks lies a gap, where an overrun shows. No address is used twice, so a freed block stays recognizable.
 """
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -31,6 +32,12 @@ class MallocPool:
     @property
     def blocks(self) -> Array:
         return self._table[: self._count]
+
+    def copy(self) -> "MallocPool":
+        """For a run that will be taken back."""
+        twin = copy.copy(self)
+        twin._table = self._table.copy()
+        return twin
 
     def allocate(self, size: int, alignment: int) -> int:
         margin = min(max(size, _LEAST_MARGIN), _MOST_MARGIN)

@@ -20,9 +20,10 @@ class LoadedKernels:
         allocation.data[:] = np.frombuffer(array.tobytes(), np.uint8)
         return allocation
 
-    def launch(self, name, blocks, threads, *arguments):
+    def launch(self, name, blocks, threads, *arguments, **options):
         """An argument is an allocation or a NumPy scalar."""
         kernel = self.kernels[name]
         values = [np.uint64(each.base) if isinstance(each, Allocation) else each for each in arguments]
         geometry = Geometry((blocks, 1, 1), (threads, 1, 1))
-        return simulate(kernel.ptx, kernel.symbol, geometry, [value.tobytes() for value in values], module=self.module)
+        raw = [value.tobytes() for value in values]
+        return simulate(kernel.ptx, kernel.symbol, geometry, raw, module=self.module, **options)

@@ -132,7 +132,7 @@ FAULTS = {
     "null function": ("invalid_pointer", "calls address 0x0", "out[t] = ((int (*)(int))(size_t)out[t])(1);"),
     "overrun": ("out_of_bounds", "offset 8 of a block", "int* p = new int[2]; p[out[t] + 2] = 1; out[t] = (size_t)p;"),
     "underrun": ("out_of_bounds", "offset -4 of a block", "int* p = new int[2]; out[t] = p[out[t] - 1];"),
-    "never set": ("uninitialized", "`malloc` memory", "int* p = new int[2]; p[0] = 1; if (p[out[t] + 1]) drop(p);"),
+    "never set": ("uninitialized", "malloc_heap", "int* p = new int[2]; p[0] = 1; if (p[out[t] + 1]) drop(p);"),
     "after free": ("use_after_free", "been freed", "int* p = new int(1); drop(p); out[t] = *p;"),
     "freed twice": ("use_after_free", "freed already", "int* p = new int; drop(p); drop(p);"),
     "foreign pointer": ("invalid_pointer", "no kernel got", "drop(nullptr); drop(out);"),
