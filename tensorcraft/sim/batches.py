@@ -48,7 +48,7 @@ def batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[A
     if not (can_grow and _may_wait_for_other_blocks(program)):
         yield from _in_batches(state, blocks, size)
         return
-    restart = state.watcher = Restart()
+    restart = state.watcher = Restart(state)
     for batch in _in_batches(state, blocks, size):
         yield batch
         if restart.is_needed:

@@ -119,6 +119,9 @@ def simulate(
     state = State(geometry, memory, program.cell_size, needs_clocks, count)
     state.watcher, state.recording = watcher, recording
     run = _Run(program, state, blocks)
+    pool = memory.heap.malloc_pool
+    if recording:  # the real run is still to come, and must find the same blocks allocated
+        memory.heap.malloc_pool = pool.copy()
     try:
         with np.errstate(all="ignore"), working(run.describe):
             run.run()
@@ -128,6 +131,8 @@ def simulate(
     if recording is None:
         for finding in state.origins.write_back():
             state.report(finding)
+    else:
+        memory.heap.malloc_pool = pool
     outcome = Outcome(list(state.findings.values()), finished, "".join(state.printed), _state=state)
     outcome.cost = state.spent / DEFAULT_BUDGET
     if state.counters:

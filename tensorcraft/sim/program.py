@@ -115,7 +115,9 @@ class Program:
         self._left_out = slicing.without_influence(code) if sliced else set()
         self.blocks = [self._block(block) for block in graph]
         self._barriers = [rank for rank, block in enumerate(self.blocks) if block.gate and block.gate.is_block_barrier]
-        self._barriers_ahead = _ahead_of_each_block(graph, set(self._barriers))
+        # A thread that branches around a barrier in one call of a recursive function may still reach it in another.
+        is_recursive = any(item.name == "push" for item in code)
+        self._barriers_ahead = _ahead_of_each_block(graph, set() if is_recursive else set(self._barriers))
         # The sanitizer tracks memory in cells as large as the kernel's smallest access allows.
         sizes = [
             TYPES[item.types[0]].itemsize for item in code if item.name in loads_and_stores.ACCESSES and item.types

@@ -11,9 +11,10 @@ from tensorcraft.sim.undefined import Origins
 class Restart:
     """A `Watcher` that copies each array before its first write. Unlike an `UndoLog`, it does not grow with time."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: State) -> None:
         self.is_needed = False  # the scheduler sets this, and abandons its batch
         self._originals: dict[Region, Array] = {}
+        self._malloc_pool = state.memory.heap.malloc_pool.copy()
 
     def before_read(self, access: Access, blocks: Array) -> None:
         """A read leaves nothing to take back."""
@@ -26,6 +27,7 @@ class Restart:
         """The findings stay, because a GPU could have run the blocks in that order too. So does the spent budget."""
         for region, original in reversed(self._originals.items()):  # arrays may overlap
             region.data[:] = original
+        state.memory.heap.malloc_pool = self._malloc_pool.copy()
         state.races = RaceDetector(state.cell_size, state.races.needs_clocks, state.cluster_size)
         state.races.has_global_atomics = True  # it has polled, so no work of a fork may be merged
         state.origins = Origins(state.cell_size)

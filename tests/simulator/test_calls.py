@@ -6,6 +6,7 @@ from loaded_kernels import LoadedKernels
 from support import edited, kinds, line_of
 
 import tensorcraft as tc
+from tensorcraft.sim.recording import Recording
 
 T = np.arange(40)
 FIBONACCI = "__device__ int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }"
@@ -77,6 +78,16 @@ PROGRAMS = {
         }""",
         "__shared__ int s[20]; s[threadIdx.x] = t; __syncthreads(); scan(s, 16); out[t] = s[threadIdx.x];",
         T.reshape(2, 20).cumsum(axis=1).ravel(),
+    ),
+    "a barrier that only the outer calls reach": (
+        """__device__ __noinline__ int f(int n, bool waits) {
+            if (n == 0) return 1;
+            int inner = waits && threadIdx.x % 2 ? f(2, false) : 0;
+            if (waits) __syncthreads();
+            return inner + 2 * f(n - 1, waits) + f(0, false);
+        }""",
+        "out[t] = f(2, true);",
+        7 + 21 * (T % 2),
     ),
     "a table of functions": (
         FIBONACCI
@@ -177,6 +188,7 @@ def test_function_addresses_and_blocks_last_from_launch_to_launch():
     cells, out = program.copy(np.zeros(40, np.uint64)), program.copy(np.zeros(40, np.int32))
     function = program.module.variables["chosen"].data.view(np.uint64)[0]
     assert program.launch("make", 1, 40, cells).findings == []
+    assert program.launch("use", 1, 40, cells, function, out, recording=Recording()).findings == []  # it frees nothing
     assert program.launch("use", 1, 40, cells, function, out).findings == []
     np.testing.assert_array_equal(out.data.view(np.int32), -T)
     assert kinds(program.launch("use", 1, 40, cells, function, out)) == {"use_after_free"}

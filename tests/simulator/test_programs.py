@@ -218,3 +218,24 @@ def test_printf_formats_as_c_does():
     calls = "".join(f'printf({arguments}); printf("\\n");' for arguments in expected)
     printed = tc.Kernel(f"__global__ void k() {{ {calls} }}", "k").trace(1, 1).printed
     assert printed.splitlines() == list(expected.values())
+
+
+@pytest.mark.parametrize("order", ["row", "col"])
+def test_wmma_of_doubles(order):
+    source = """#include <mma.h>
+    using namespace nvcuda::wmma;
+    __global__ void k(const double* a, const double* b, double* c) {
+        fragment<matrix_a, 8, 8, 4, double, ORDER_major> left;
+        fragment<matrix_b, 8, 8, 4, double, ORDER_major> right;
+        fragment<accumulator, 8, 8, 4, double> sum;
+        load_matrix_sync(left, a, 8);
+        load_matrix_sync(right, b, 8);
+        load_matrix_sync(sum, c, 8, mem_ORDER_major);
+        mma_sync(sum, left, right, sum);
+        store_matrix_sync(c, sum, 8, mem_ORDER_major);
+    }""".replace("ORDER", order)
+    memory = np.random.default_rng(0).standard_normal((3, 8, 8))
+    a, b, c = memory if order == "row" else memory.swapaxes(1, 2)
+    expected = a[:, :4] @ b[:4] + c
+    assert tc.Kernel(source, "k").trace(1, 32, *memory).findings == []
+    np.testing.assert_allclose(c, expected, atol=1e-14)

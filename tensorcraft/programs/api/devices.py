@@ -90,6 +90,10 @@ def set_limit(cuda: Context, limit: str, value: int) -> None:
     if limit not in recorded_device()["limits"]:
         raise CudaError("cudaErrorUnsupportedLimit" if isinstance(limit, str) else "cudaErrorInvalidValue")
     cuda.settings[limit] = value
+    if limit == "cudaLimitStackSize":
+        cuda.memory.limits.stack = value
+    elif limit == "cudaLimitMallocHeapSize":
+        cuda.memory.limits.malloc = value
 
 
 @provides("cudaDeviceGetLimit")

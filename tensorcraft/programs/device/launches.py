@@ -48,7 +48,7 @@ class Launcher:
 
     def _run(self, launch: Launch, arguments: tuple[bytes, ...], stack: Stack) -> Effects:
         has_other_streams = bool(self._streams.created)
-        key = (launch.kernel.symbol, launch.module, launch.geometry, arguments, has_other_streams)
+        key = (launch.kernel.symbol, launch.module, launch.geometry, arguments, has_other_streams, self._memory.version)
         with self._named_by_parameters(launch, arguments):
             seconds = self._times.seconds(launch, arguments, stack)
             effects = self._repeats.replay(key)

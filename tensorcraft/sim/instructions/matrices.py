@@ -24,7 +24,7 @@ def shape_and_kinds(instruction: Instruction) -> tuple[tuple[int, ...], list[str
     """The instruction's (m, n, k), and the PTX types of its operands."""
     shape = _SHAPE.search(instruction.opcode)
     kinds = [word for word in instruction.modifiers if word in ELEMENTS]
-    has_own_layout = ".m8n8k4." in instruction.opcode and (instruction.name == "wmma" or "f16" in kinds)
+    has_own_layout = ".m8n8k4." in instruction.opcode and "f16" in kinds
     if shape is None or has_own_layout or _NOT_MODELLED & {*instruction.modifiers}:
         raise refusal(instruction)
     return tuple(map(int, shape.groups())), kinds
@@ -67,10 +67,11 @@ def _wmma(instruction: Instruction, operands: Operands) -> Step:
     flipped = ("col" in instruction.modifiers) != (role == "b")
     shape = fragment.shape[::-1] if flipped else fragment.shape
     item_size = fragment.dtype.itemsize
-    run = min(2 if role == "c" else 4 // item_size, shape[1] // 4)
-    rows, columns = places = layout(*shape, run)
+    run = min(2 if role == "c" else max(1, 4 // item_size), shape[1] // 4)
+    # Only a fragment of doubles may have fewer rows than a core matrix. Each lane then has one element.
+    rows, columns = places = layout(*shape, run) if shape[0] >= 8 else layout(*shape[::-1], run)[::-1]
     run_rows, run_offsets = rows[:, ::run].T, columns[:, ::run].T * item_size  # each in the shape (runs, lanes)
-    word_size = min(4, run * item_size)
+    word_size = min(max(4, item_size), run * item_size)
     words_per_run = run * item_size // word_size
     read_address = address_reader(place, operands, line)
     read_stride = operands.reader(instruction.operands[2], "s32") if len(instruction.operands) > 2 else None
