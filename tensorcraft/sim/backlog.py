@@ -93,7 +93,7 @@ class Backlog:
         self._is_global = region.space == "global"
         self._capacity = max(_LEAST_BYTES, _BYTES_FOR_EACH_BYTE * region.size)
         self._entries: list[Entry] = []
-        self._size = 0
+        self._size = self._stamp_bytes = 0
         self._patterns: dict[bytes, Array] = {}
         self._last_packed: tuple[Array, PackedAccess] | None = None  # with the index that it was made from
         self._owners: Owners | None = None
@@ -117,13 +117,22 @@ class Backlog:
             self._unclaimed_span = covering(self._unclaimed_span, access.span)
         if not is_safe:
             return False
-        self._entries.append(entry)
-        lanes = access.first.lanes if isinstance(access, RepeatedAccess) else access.lanes
-        size = _BYTES_OF_AN_UNPACKED_LANE * lanes.count
-        if self._is_global and self._size + size > _MAX_UNPACKED_BYTES:
-            entry.kept, size = self._pack(access)
-        self._size += _BYTES_OF_AN_ENTRY + size
+        self._keep(entry, access)
         return True
+
+    def _keep(self, entry: Entry, access: Access) -> None:
+        previous = self._entries[-1] if self._entries else None
+        if entry.stamps is not None and not (previous and previous.stamps is entry.stamps):
+            self._stamp_bytes += entry.stamps.nbytes
+        size = _BYTES_OF_AN_UNPACKED_LANE * access.lanes.count + access.lanes.mask.nbytes
+        if isinstance(access, RepeatedAccess):
+            entry.kept = RepeatedAccess(access.first, access.lanes, access.line)  # without the arrays for every block
+            if previous and isinstance(previous.kept, Access) and previous.kept.lanes is access.lanes:
+                size = _BYTES_OF_AN_UNPACKED_LANE * access.first.lanes.count
+        elif self._is_global and self._size + size > _MAX_UNPACKED_BYTES:
+            entry.kept, size = self._pack(access)
+        self._entries.append(entry)
+        self._size += _BYTES_OF_AN_ENTRY + size
 
     def _pack(self, access: Access) -> tuple[PackedAccess, int]:
         """Return it with the memory that it adds. Accesses to the same addresses often come in a row."""
@@ -135,7 +144,7 @@ class Backlog:
 
     @property
     def is_full(self) -> bool:
-        return self._size > self._capacity
+        return self._size + self._stamp_bytes > self._capacity
 
     def _claim(self, access: Access, marks: Array, is_write: bool) -> bool:
         self._owners = self._owners or Owners(access)
@@ -157,6 +166,7 @@ class Backlog:
         return self._owners.usage(cell_size, unclaimed) if self._owners else Usage(unclaimed)
 
     def end_batch(self) -> None:
+        self._stamp_bytes = 0
         for entry in reversed(self._entries):
             if entry.stamps is None:
                 break
@@ -166,7 +176,8 @@ class Backlog:
         """To record them in shadow memory. The reads that were not claimed can then no longer be."""
         entries = self._entries
         self._dropped_span = covering(self._dropped_span, self._unclaimed_span)
-        self._entries, self._size, self._patterns = [], 0, {}
+        self._entries, self._patterns = [], {}
+        self._size = self._stamp_bytes = 0
         self._unclaimed, self._unclaimed_span = [], NO_BYTES
         return entries
 

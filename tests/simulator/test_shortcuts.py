@@ -1,14 +1,16 @@
 """The simulator's shortcuts change nothing: a launch ends as it does when every access takes the long way."""
 
+import tracemalloc
 from collections import Counter
 
 import numpy as np
 import pytest
-from whole_outcomes import whole_outcome
+from whole_outcomes import ptx_of, whole_outcome
 
 from tensorcraft.sim import access, backlog, batches
 from tensorcraft.sim.lanes import Geometry
-from tensorcraft.sim.memory import Access
+from tensorcraft.sim.launch import simulate
+from tensorcraft.sim.memory import Access, Buffer
 from tensorcraft.sim.races import RaceDetector
 
 # Each step is a row of seven numbers: an action, the three terms of an index, a guard of two, and a barrier.
@@ -86,3 +88,24 @@ def test_random_launches_end_as_without_the_shortcuts(monkeypatch, capacity):
         assert outcome == run(script), script
     kinds = Counter(next((finding.kind for finding in outcome["findings"]), "clean") for outcome in quick)
     assert min(kinds["clean"], kinds["race"]) > 20, kinds
+
+
+def test_memory_does_not_grow_with_the_accesses_between_two_barriers():
+    source = """extern "C" __global__ void k(float* x, int rounds) {
+        __shared__ volatile float s[32];
+        for (int n = 0; n < rounds; ++n) {
+            s[threadIdx.x] = x[threadIdx.x];
+            __syncwarp();
+        }
+    }"""
+    ptx, x = ptx_of(source), Buffer("x", np.ones(32, np.float32))
+
+    def peak_bytes(rounds):
+        tracemalloc.start()
+        outcome = simulate(ptx, "k", Geometry((512, 1, 1), (32, 1, 1)), [x, np.int32(rounds).tobytes()])
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert outcome.finished
+        return peak
+
+    assert peak_bytes(1500) < 1.2 * peak_bytes(500)
