@@ -17,7 +17,7 @@ Stack = tuple[int, ...]  # the return addresses of a call in the host code, inne
 _MAX_SHOWN = 20
 _PLACE = re.compile(r"^(.*):([1-9]\d*)", re.M)
 _ALLOCATION = re.compile(r"allocation#(\d+)")
-_ALLOCATED_POINTER = re.compile(r"cuda\w*(?:Malloc|Alloc)[^&;,]*&\s*(\w+(?:(?:\.|->)\w+)*)\s*\)*\s*,")
+_ALLOCATED_POINTER = re.compile(r"cuda\w*(?:Malloc|HostAlloc)[^&;,]*&\s*(\w+(?:(?:\.|->)\w+)*)\s*\)*\s*,")
 
 
 class Report:

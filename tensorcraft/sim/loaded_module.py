@@ -10,12 +10,18 @@ class LoadedModule:
     def __init__(self, ptx: str, heap: Heap) -> None:
         self.heap = heap
         heap.limits.prints = None
-        declared = [variable for variable in parse(ptx).variables.values() if variable.space in ("global", "const")]
+        self._declared = [
+            variable for variable in parse(ptx).variables.values() if variable.space in ("global", "const")
+        ]
         self.variables = {
             variable.name: heap.allocate(source_name(variable), variable.size or 0, variable.space, initialized=True)
-            for variable in declared
+            for variable in self._declared
         }
+        self.initialize()
+
+    def initialize(self) -> None:
         addresses = {name: allocation.base for name, allocation in self.variables.items()}
-        for variable in declared:
+        for variable in self._declared:
             contents = np.frombuffer(variable.contents(addresses), np.uint8)
-            self.variables[variable.name].data[: contents.size] = contents
+            data = self.variables[variable.name].data
+            data[: contents.size], data[contents.size :] = contents, 0

@@ -22,6 +22,19 @@ int main(int argc, char** argv) {
     cudaMemset(y, 0, sizeof host);
     for (int i = 0; i < 32; ++i) x[i] = 1;
     auto is = [&](const char* name) { return strcmp(argv[1], name) == 0; };
+
+    // Each launch of this graph has new memory, at the same address.
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    int* scratch;
+    cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal);
+    cudaMallocAsync(&scratch, sizeof host, cudaStreamPerThread);
+    scale<<<1, 32, 0, cudaStreamPerThread>>>(x, scratch);
+    cudaMemcpyAsync(y, scratch, sizeof host, cudaMemcpyDefault, cudaStreamPerThread);
+    cudaFreeAsync(scratch, cudaStreamPerThread);
+    cudaStreamEndCapture(cudaStreamPerThread, &graph);
+    cudaGraphInstantiate(&executable, graph);
+
     for (int round = 0; round < 6; ++round) {
         const int given = is("constant") ? round : 2;
         cudaMemcpyToSymbol(factor, &given, sizeof given);
@@ -33,6 +46,7 @@ int main(int argc, char** argv) {
         else if (is("atomic")) count<<<1, 32>>>(y);
         else if (is("half")) scale_half<<<1, 32>>>(x, y);
         else if (is("print")) greet<<<1, 1>>>();
+        else if (is("graph")) cudaGraphLaunch(executable, 0);
         else scale<<<1, 32>>>(x, y);
         if (is("cycle")) increment<<<1, 32>>>(y);
 
@@ -55,6 +69,7 @@ int main(int argc, char** argv) {
         ("update", "1 2 3 4 5 6 ", 6),
         ("atomic", "32 64 96 128 160 192 ", 6),
         ("half", "0 1 2 3 4 5 ", 6),
+        ("graph", "2 2 2 2 2 2 ", 2),
     ],
 )
 def test_only_launches_with_new_inputs_are_simulated(case, printed, simulated, simulator_only, monkeypatch, capsys):

@@ -167,6 +167,7 @@ def malloc_async(cuda: Context, pointer: Pointer, size: int, stream: int) -> Non
     pointer.store(0)
     if size:
         allocation = cuda.memory.create(Kind.DEVICE, size, cuda.stack)
+        cuda.memory.histories[allocation].is_for_a_graph = cuda.stream(stream).capture is not None
         cuda.submit(cuda.stream(stream), allocation_work(cuda, allocation))
         pointer.store(allocation.base)
 

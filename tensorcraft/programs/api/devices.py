@@ -83,6 +83,9 @@ def reset(cuda: Context) -> None:
     for allocation in list(cuda.memory.histories):
         if not allocation.is_freed and allocation.base not in cuda.symbols:  # a `__managed__` variable stays
             cuda.memory.release(allocation, cuda.stack)
+    for module in {module for module, _ in cuda.symbols.values()}:
+        module.loaded.initialize()
+    cuda.memory.digests.clear()
 
 
 @provides("cudaDeviceSetLimit")

@@ -99,13 +99,23 @@ def empty_node(cuda: Context) -> Work:
 
 @node_type("MemAllocNode")
 def allocation_node(cuda: Context, parameters: Pointer) -> Work:
-    """The address is known at once, but the memory exists only from when the node runs."""
+    """The address is known at once, and stays the same in every launch of the graph."""
     allocation = cuda.memory.create(Kind.DEVICE, parameters.load().bytesize, cuda.stack)
+    cuda.memory.histories[allocation].is_for_a_graph = True
     parameters.field("dptr").store(allocation.base)
     return allocation_work(cuda, allocation)
 
 
 node_type("MemFreeNode")(freeing_work)
+
+
+@provides("cudaDeviceGetGraphMemAttribute")
+def get_memory_attribute(cuda: Context, device: int, attribute: str, value: Pointer) -> None:
+    """The simulator reserves no more than is in use."""
+    if attribute not in ("cudaGraphMemAttrUsedMemCurrent", "cudaGraphMemAttrReservedMemCurrent"):
+        raise Refused(f"`{attribute}`")
+    of_graphs = [allocation for allocation, history in cuda.memory.histories.items() if history.is_for_a_graph]
+    value.cast("uint64_t").store(sum(allocation.size for allocation in of_graphs if not allocation.is_freed))
 
 
 @provides("cudaGraphCreate")

@@ -12,7 +12,6 @@ from tensorcraft.programs.device.functions import Function, RegisteredModule
 from tensorcraft.programs.device.launch_times import LaunchTimes
 from tensorcraft.programs.device.launches import Launcher
 from tensorcraft.programs.device.memory import Memory
-from tensorcraft.programs.device.repeats import Repeats
 from tensorcraft.programs.device.streams import NON_BLOCKING, Stream, Streams
 from tensorcraft.programs.device.work import Work
 from tensorcraft.programs.host.process import HostProcess
@@ -72,9 +71,8 @@ class Context:
         self.memory = Memory(host, report)
         self.streams = Streams(self.memory, report)
         self.times = LaunchTimes(report, traces)
-        repeats = Repeats(self.memory)
-        self.copier = Copier(self.memory, repeats, report)
-        self.launcher = Launcher(self.memory, self.streams, repeats, self.times, report)
+        self.copier = Copier(self.memory, report)
+        self.launcher = Launcher(self.memory, self.streams, self.times, report)
         self.handles = Handles()
         self.threads: defaultdict[int, HostThread] = defaultdict(HostThread)
         self.unregistered_modules = iter(modules)

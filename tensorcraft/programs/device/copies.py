@@ -11,7 +11,6 @@ from tensorcraft.perf import h100
 from tensorcraft.programs.device.errors import CudaError
 from tensorcraft.programs.device.intervals import Intervals
 from tensorcraft.programs.device.memory import Memory
-from tensorcraft.programs.device.repeats import Repeats
 from tensorcraft.programs.device.work import Effects, Footprint, Work
 from tensorcraft.programs.host.process import BadAddress
 from tensorcraft.programs.report import Report, Stack
@@ -59,8 +58,8 @@ class Box:
 
 
 class Copier:
-    def __init__(self, memory: Memory, repeats: Repeats, report: Report) -> None:
-        self._memory, self._repeats, self._report = memory, repeats, report
+    def __init__(self, memory: Memory, report: Report) -> None:
+        self._memory, self._report = memory, report
 
     def copy(self, destination: Box, source: Box, direction: str, stack: Stack) -> Work:
         if direction not in _DEVICE_SIDES:
@@ -170,7 +169,7 @@ class Copier:
             box.within(present, box.address)[...] = data
             host.write(box.address, present)
             return
-        self._repeats.forget_digest(allocation)
+        self._memory.digests.pop(allocation, None)
         box.within(allocation.data, allocation.base)[...] = data
         if written is None and box.size == allocation.size:
             allocation.written = None

@@ -31,14 +31,17 @@ _POINTER_BYTES = 8
 _SIGNALS_TO_THE_HOST = re.compile(r"\.sys\b|st\.volatile(?!\.shared)")
 # After the other findings a GPU goes on, with wrong results.
 _ERRORS = {"invalid_pointer": "cudaErrorIllegalAddress", "misaligned": "cudaErrorMisalignedAddress"}
+# CUB and Thrust compute on their own unset variables, and race harmlessly, on purpose. No user could change that.
+_LEFT_TO_A_LIBRARY = ("race", "uninitialized")
 _UNSET_MEMORY_ADVICE = (
     "`cudaMalloc` does not clear memory. Copy all of an input, with its size in bytes, and set a sum with `cudaMemset`."
 )
 
 
 class Launcher:
-    def __init__(self, memory: Memory, streams: Streams, repeats: Repeats, times: LaunchTimes, report: Report) -> None:
-        self._memory, self._streams, self._repeats, self._times, self._report = memory, streams, repeats, times, report
+    def __init__(self, memory: Memory, streams: Streams, times: LaunchTimes, report: Report) -> None:
+        self._memory, self._streams, self._times, self._report = memory, streams, times, report
+        self._repeats = Repeats(memory)
 
     def launch(self, function: Function, geometry: Geometry, arguments: Sequence[bytes], stack: Stack) -> Work:
         values = [np.frombuffer(argument, np.uint8) for argument in arguments]
@@ -92,6 +95,8 @@ class Launcher:
                     context.append(self._memory.story(allocation))
             if finding.kind == "uninitialized" and len(context) > 1:
                 finding = replace(finding, advice=_UNSET_MEMORY_ADVICE)
+            elif finding.kind in _LEFT_TO_A_LIBRARY and not finding.line and not finding.other_line:
+                continue
             self._report.add(replace(finding, line=finding.line or self._report.line_of(stack)), context)
         if not outcome.finished and not _error(outcome):  # a GPU would hang, or the simulator cannot tell
             raise Stop

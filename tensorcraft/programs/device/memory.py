@@ -4,6 +4,7 @@ Pinned and managed memory lies in the program's own process, where host code use
 mirror of it: a launch reads it in when it first reaches it, and its changes are written back when it ends.
 """
 
+import hashlib
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -37,6 +38,7 @@ class History:
     allocated: Stack = ()
     freed: Stack = ()
     flags: int = 0
+    is_for_a_graph: bool = False
 
 
 class Memory(Heap):
@@ -46,6 +48,7 @@ class Memory(Heap):
         self.histories: dict[Allocation, History] = {}
         self.used = 0  # bytes of device memory
         self.changes = 0  # how often anything has been allocated or freed
+        self.digests: dict[Allocation, bytes] = {}  # whatever changes an allocation must remove its entry
         self._report = report
         self._host_addresses = Addresses(_HOST_VISIBLE_ADDRESSES)
         self._mirrored: dict[Allocation, Array] = {}  # what each held when the present launch reached it
@@ -92,6 +95,7 @@ class Memory(Heap):
 
     def free(self, allocation: Allocation) -> None:
         self.changes += 1
+        self.digests.pop(allocation, None)
         super().free(allocation)
 
     def to_release(self, address: int, function: str, kinds: tuple[Kind, ...]) -> Allocation:
@@ -129,6 +133,18 @@ class Memory(Heap):
             allocation.data, allocation.written = np.zeros(allocation.size, np.uint8), np.zeros(allocation.size, bool)
             self.used += allocation.size
 
+    def digest(self, allocation: Allocation) -> bytes:
+        """Of its bytes, and of which of them have a value. Freed memory has an empty one."""
+        if allocation.is_freed:
+            return b""
+        if allocation not in self.digests:
+            self.mirror(allocation)
+            digest = hashlib.sha256(allocation.data.data)
+            if allocation.written is not None:
+                digest.update(allocation.written.data)
+            self.digests[allocation] = digest.digest()
+        return self.digests[allocation]
+
     def story(self, allocation: Allocation) -> str:
         """A sentence on where it came from."""
         history = self.histories.get(allocation)
@@ -156,6 +172,7 @@ class Memory(Heap):
         """End a launch: give the host what it changed, and return those words. Another thread may change the others."""
         changes = []
         for allocation, before in self._mirrored.items():
+            self.digests.pop(allocation, None)  # from now on, the host may change it
             is_changed = before != allocation.data
             if is_changed.any():
                 present = self.host.read_into(allocation.base, before)

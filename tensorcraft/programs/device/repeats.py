@@ -4,7 +4,6 @@ The simulator is deterministic. So a launch is known by its kernel, its geometry
 allocation that it reached, and its results can be replayed.
 """
 
-import hashlib
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -43,35 +42,31 @@ class _Run:
 class Repeats:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._digests: dict[Allocation, bytes] = {}
         self._runs: OrderedDict[Hashable, list[_Run]] = OrderedDict()  # the one that was used last is at the end
         self._kept_bytes = 0
 
-    def forget_digest(self, allocation: Allocation) -> None:
-        """Call it whenever something other than a launch changes the allocation."""
-        self._digests.pop(allocation, None)
-
     def replay(self, launch: Hashable) -> Effects | None:
         """Give memory the results of an earlier run with the same inputs, if there is one."""
-        self._digests = {each: digest for each, digest in self._digests.items() if not self._memory.is_on_host(each)}
         for run in self._runs.get(launch, []):
-            if all(self._digest(allocation) in digests for allocation, digests in run.inputs.items()):
-                outdated = {each: result for each, result in run.results.items() if self._digest(each) != result.digest}
+            if all(self._memory.digest(allocation) in digests for allocation, digests in run.inputs.items()):
+                outdated = {
+                    each: result for each, result in run.results.items() if self._memory.digest(each) != result.digest
+                }
                 if all(result.data is not None for result in outdated.values()):
                     for allocation, result in outdated.items():
                         allocation.data[:] = result.data
                         allocation.written = None if result.written is None else result.written.copy()
-                        self._digests[allocation] = result.digest
+                        self._memory.digests[allocation] = result.digest
                     self._runs.move_to_end(launch)
                     return run.effects
         return None
 
     def note(self, launch: Hashable | None, uses: dict[Allocation, set[str]], effects: Effects, cost: float) -> None:
         """Call it after each simulation, with None for a launch that must not be replayed."""
-        before = {each: self._digests.pop(each, None) for each, verbs in uses.items() if "writes" in verbs}
+        before = {each: self._memory.digests.pop(each, None) for each, verbs in uses.items() if "writes" in verbs}
         if launch is None or sum(each.size for each in uses) > max(_CHEAP_BYTES, cost * _BYTES_PER_BUDGET):
             return
-        inputs = {allocation: {self._digest(allocation)} for allocation in uses}
+        inputs = {allocation: {self._memory.digest(allocation)} for allocation in uses}
         for allocation, digest in before.items():
             # What was only written may as well hold its results already. What was also read must be as it was.
             unread = set() if "reads" in uses[allocation] else inputs[allocation]
@@ -90,18 +85,6 @@ class Repeats:
 
     def _result(self, allocation: Allocation, with_contents: bool) -> _Result:
         if not with_contents:
-            return _Result(self._digest(allocation), None, None)
+            return _Result(self._memory.digest(allocation), None, None)
         written = None if allocation.written is None else allocation.written.copy()
-        return _Result(self._digest(allocation), allocation.data.copy(), written)
-
-    def _digest(self, allocation: Allocation) -> bytes:
-        """Of its bytes, and of which of them have a value. Freed memory matches nothing."""
-        if allocation.is_freed:
-            return b""
-        if allocation not in self._digests:
-            self._memory.mirror(allocation)
-            digest = hashlib.sha256(allocation.data.data)
-            if allocation.written is not None:
-                digest.update(allocation.written.data)
-            self._digests[allocation] = digest.digest()
-        return self._digests[allocation]
+        return _Result(self._memory.digest(allocation), allocation.data.copy(), written)
