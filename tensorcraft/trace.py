@@ -30,6 +30,7 @@ class Trace:
         self._deferred = deferred if outcome.finished and not outcome.findings else None
         self._cost, self._stage = outcome.cost, stage
         self.name, self.source, self.geometry = launch.kernel.name, source, launch.geometry
+        self.kernel = launch.kernel
         named = zip(launch.kernel.parameters, launch.arguments, strict=True)
         self.arrays = {parameter.name: array for parameter, array in named if parameter.is_pointer}
         self.findings, self.printed = outcome.findings, outcome.printed

@@ -88,4 +88,7 @@ def requests_of_warp(trace: Trace, warp: int) -> list[LoggedAccess]:
 
 def _of_warp(access: LoggedAccess, warp: int) -> LoggedAccess:
     own = access.threads // WARP == warp
-    return replace(access, threads=access.threads[own], offsets=access.offsets[own], addresses=access.addresses[own])
+    values = access.values and access.values.of_lanes(own)
+    return replace(
+        access, threads=access.threads[own], offsets=access.offsets[own], addresses=access.addresses[own], values=values
+    )

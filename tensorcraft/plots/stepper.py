@@ -5,14 +5,16 @@ from typing import Any
 import ipywidgets as widgets
 
 from tensorcraft import display
+from tensorcraft.common.hardware import WARP
 from tensorcraft.plots import omissions
+from tensorcraft.plots.lane_values import UNINITIALIZED, lane_values
 from tensorcraft.plots.picture import counted
 from tensorcraft.plots.warp_steps import steps_of_warp
 from tensorcraft.trace import Trace
 
 
 class Stepper(widgets.VBox):
-    """`slider.value` counts accesses from 1, and `picture` is the one on show."""
+    """`slider.value` counts accesses from 1, and `picture` and `values` are those on show."""
 
     def __init__(self, trace: Trace, warp: int) -> None:
         self._trace, self._warp, self._steps = trace, warp, steps_of_warp(trace, warp)
@@ -26,9 +28,10 @@ class Stepper(widgets.VBox):
         self.slider = widgets.IntSlider(1, 1, len(self._steps), continuous_update=False, layout={"flex": "1"})
         self.previous, self.next = self._button("Previous", -1), self._button("Next", 1)
         self.image = widgets.Image(layout={"width": "100%"})
+        self.table = widgets.HTML()
         # The controls come first, so that they stay under the pointer as the picture's height changes.
         controls = widgets.HBox([self.previous, self.next, self.slider])
-        super().__init__([controls, self.caption, self.image])
+        super().__init__([controls, self.caption, self.image, self.table])
         self.slider.observe(lambda _: self._show(), "value")
         self._show()
         self.image.layout.margin, self.layout.max_width = "0", f"{self.picture.pixels_wide}px"
@@ -46,6 +49,10 @@ class Stepper(widgets.VBox):
         step = self._steps[position - 1]
         self.picture = step.picture()
         self.image.value = self.picture.png()
+        self.values = lane_values(self._trace, step.access)
+        self.table.value = display.render(
+            "lane_values.html", values=self.values, access=step.access, uninitialized=UNINITIALIZED, warp_size=WARP
+        )
         text = self._trace.text_of(step.access.line)
         self.caption.value = self._caption(
             access=step.access, faults=step.fault_sentences(), text=text, position=position, count=count

@@ -185,9 +185,10 @@ def gather(
 def read(state: State, access: Access, strength: Strength) -> tuple[Array, Array | None]:
     """The items of a resolved access and their origins, each in the shape (lanes, count)."""
     check_read(state, access, strength)
-    state.count_access(access, is_store=False)
     items = access.take(access.region.rows(access.item_size, access.count))
-    return items, state.origins.load(access)
+    origins = state.origins.load(access)
+    state.count_access(access, is_store=False, items=items, origins=origins)
+    return items, origins
 
 
 def store(
@@ -217,11 +218,12 @@ def write(
         message = f"{_who(state, access.lanes, 0)} writes {access.name_element(0)}, which is an input."
         state.report(Finding("input_modified", access.line, message, "Inputs must be left as they were."))
         return
+    unreported = origins
     if origins is not None and region.space == "global":
-        origins = _report_uninitialized_results(state, access, origins)
+        unreported = _report_uninitialized_results(state, access, origins)
     if state.watcher and region.space == "global":
         state.watcher.before_write(access, state.blocks, atomic=strength >= Strength.BLOCK)
-    state.origins.store(access, origins)
+    state.origins.store(access, unreported)
     rows = region.rows(access.item_size, access.count)
     changes = access.take(rows) != items
     access.put(rows, items)
@@ -231,7 +233,7 @@ def write(
         # If a lane does not read back what it wrote, another lane wrote a different value to the same address.
         overwritten = access.take(rows) != items
         _test_write(state, access, strength, changes.any(axis=1), overwritten.any(axis=1), is_reduction)
-    state.count_access(access, is_store=True)
+    state.count_access(access, is_store=True, items=items, origins=origins)
 
 
 def _report_uninitialized_results(state: State, access: Access, origins: Array) -> Array | None:

@@ -11,6 +11,7 @@ import numpy as np
 from tensorcraft.common.arrays import Array
 from tensorcraft.common.hardware import BANKS, SECTOR, WARP
 from tensorcraft.sim.lanes import IDLE_LANE, BulkLanes, Lanes
+from tensorcraft.sim.logged_values import LoggedValues, ValueLog
 from tensorcraft.sim.memory import Access, Region
 from tensorcraft.sim.merging import merged_width
 
@@ -128,6 +129,7 @@ class LoggedAccess:
     is_copy: bool = False  # whether it is the load or the store of a `cp.async`
     after: tuple[str, ...] = ()  # what came since the previous access, in order: a "barrier", a "wait" for copies
     fault: str = ""  # why these threads' access was not made: "out_of_bounds" or "misaligned"
+    values: LoggedValues | None = None  # None for a fault
 
 
 def is_log_full(log: Iterable[LoggedAccess]) -> bool:
@@ -145,6 +147,7 @@ class Counters:
         self.is_copying = False  # whether the running instruction is a `cp.async`
         self._syncs_since_access: dict[str, None] = {}  # an ordered set, for `LoggedAccess.after`
         self._logged_lanes = 0
+        self._values = ValueLog()
         self._batches = 0
         self._conflict_cache: dict[tuple[int, bytes], int] = {}  # by width and addresses
 
@@ -223,20 +226,20 @@ class Counters:
         if blocks[0]:
             self._syncs_since_access["barrier"] = None
 
-    def access(self, access: Access, is_store: bool) -> None:
+    def access(self, access: Access, is_store: bool, items: Array | None, origins: Array | None) -> None:
         space = access.region.space
         if space == "local":
             self.lines[access.line].local_bytes += access.lanes.count * access.width
         if space not in ("global", "shared"):
             return
-        traffic = self._traffic_of(access, is_store)
+        traffic = self._traffic_of(access, is_store, items, origins)
         counts, kind = self.lines[access.line], f"{space}_{'stores' if is_store else 'loads'}"
         setattr(counts, kind, getattr(counts, kind) + traffic)
         if space == "global":
             use = ArrayUse(access.region.name, is_store)
             counts.by_array[use] = counts.by_array.get(use, Traffic()) + traffic
 
-    def _traffic_of(self, access: Access, is_store: bool) -> Traffic:
+    def _traffic_of(self, access: Access, is_store: bool, items: Array | None, origins: Array | None) -> Traffic:
         """It also notes the access for the other counters, and in the log."""
         space = access.region.space
         traffic = Traffic(access.lanes.warps, access.lanes.count, access.lanes.count * access.width)
@@ -258,6 +261,10 @@ class Counters:
         elif space == "global":
             self.lines[access.line].load_runs += int(np.count_nonzero(access.lanes.mask & ~self._in_load_run))
             self._in_load_run = self._in_load_run | access.lanes.mask
+        is_logged = self._batches == 1 and self._logged_lanes < _MAX_LOGGED_LANES
+        values = None
+        if is_logged and items is not None:
+            values = self._values.note(access, is_store, items, origins, self.neighbours)
         width = merged_width(addresses, access.width, self.neighbours) if self.neighbours else access.width
         if not width:  # it is part of a wider access, which another instruction counts
             return traffic
@@ -267,11 +274,11 @@ class Counters:
             traffic.sectors += int(np.count_nonzero(is_new_sector))
         else:
             traffic.conflicts += self._conflicts(by_warp, width)
-        if self._batches == 1 and self._logged_lanes < _MAX_LOGGED_LANES:
-            self._log(access, addresses, width, is_store)
+        if is_logged:
+            self._log(access, addresses, width, is_store, values)
         return traffic
 
-    def _log(self, access: Access, addresses: Array, width: int, is_store: bool) -> None:
+    def _log(self, access: Access, addresses: Array, width: int, is_store: bool, values: LoggedValues | None) -> None:
         count = int(access.lanes.rows.searchsorted(1))  # how many of the lanes belong to the first block
         if count:
             entry = LoggedAccess(
@@ -286,6 +293,7 @@ class Counters:
                 addresses=addresses[:count].copy(),
                 is_copy=self.is_copying,
                 after=tuple(self._syncs_since_access),
+                values=values,
             )
             self._append(entry)
 

@@ -89,9 +89,11 @@ class State:
         if self.recording:
             self.recording.start_batch(blocks, width)
 
-    def count_access(self, access: Access, is_store: bool) -> None:
+    def count_access(
+        self, access: Access, is_store: bool, items: Array | None = None, origins: Array | None = None
+    ) -> None:
         if self.counters:
-            self.counters.access(access, is_store)
+            self.counters.access(access, is_store, items, origins)
         if self.recording:
             self.recording.access(access, is_store)
             self.spent += self.recording.take_cost()

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from tensorcraft.common.arrays import DType
 from tensorcraft.display.status import working
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.runtime.compiling import confinement, diagnostics, includes, lexing, nvrtc, probe
 from tensorcraft.runtime.compiling.declarations import Declaration, kernel_declarations
 from tensorcraft.runtime.compiling.probe import Parameter
 from tensorcraft.runtime.compiling.source_text import checked_source
+from tensorcraft.runtime.compiling.variable_types import variable_types
 
 MAX_VARIABLE_MEGABYTES = 64
 # A `__device__` array in PTX, with its size. The total that ptxas reports cannot be used: it wraps around at 4 GB.
@@ -34,6 +36,7 @@ class CompiledKernel:
     ptx: str = field(repr=False)
     cubin: bytes = field(repr=False)
     file: str = ""  # of a tuned kernel, within tensorcraft/kernels
+    variable_types: Mapping[str, DType] = field(default_factory=dict, repr=False, compare=False)  # of their elements
 
 
 @dataclass(frozen=True)
@@ -182,6 +185,7 @@ def described_kernel(
         return_lines=frozenset(lexing.lines_with_word("return", source)),
         ptx=output.ptx,
         cubin=output.cubin,
+        variable_types=variable_types(source),
     )
 
 

@@ -33,6 +33,10 @@ _DTYPES: dict[str, DType] = {name: np.dtype(character) for name, character in _S
 _DTYPES |= {"__nv_bfloat16": FLOATS["bf16"], "__nv_fp8_e4m3": ELEMENTS["e4m3"], "__nv_fp8_e5m2": ELEMENTS["e5m2"]}
 # A pointer to one of these vector types takes an array of its elements.
 _VECTORS = {"float2": "float", "float4": "float", "int2": "int", "int4": "int", "__half2": "__half"}
+_OTHER_SPELLINGS = {"half": "__half", "half2": "__half2", "nv_bfloat16": "__nv_bfloat16", "unsigned int": "unsigned"}
+_OTHER_SPELLINGS |= {"int8_t": "signed char", "int16_t": "short", "int32_t": "int", "int64_t": "long long"}
+_OTHER_SPELLINGS |= {"uint8_t": "unsigned char", "uint16_t": "unsigned short", "uint32_t": "unsigned"}
+_OTHER_SPELLINGS |= {"uint64_t": "unsigned long long", "size_t": "unsigned long long", "uint": "unsigned"}
 _TYPE_NAMES = ["", *_DTYPES, *_VECTORS]  # index 0 is for all other types
 
 # Each parameter is encoded as one number: its index in _TYPE_NAMES, two flags, and its size in bytes.
@@ -80,15 +84,19 @@ class Parameter:
     @property
     def dtype(self) -> DType | None:
         """The dtype of the argument, or None for a struct or void."""
-        if self.is_pointer and self.element in _VECTORS:
-            return _DTYPES[_VECTORS[self.element]]
-        return _DTYPES.get(self.element)
+        return element_dtype(self.element) if self.is_pointer else _DTYPES.get(self.element)
 
     def __str__(self) -> str:
         if not self.is_pointer:
             return f"{self.element or 'struct'} {self.name}"
         qualifier = "const " if self.is_const else ""
         return f"{qualifier}{self.element or 'void'}* {self.name}"
+
+
+def element_dtype(name: str) -> DType | None:
+    """The dtype of a C++ scalar type, or of a vector type's elements."""
+    name = _OTHER_SPELLINGS.get(name, name)
+    return _DTYPES.get(_VECTORS.get(name, name))
 
 
 def type_name(dtype: DType) -> str | None:
