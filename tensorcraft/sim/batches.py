@@ -9,6 +9,7 @@ from tensorcraft.common.arrays import Array
 from tensorcraft.common.hardware import WARP
 from tensorcraft.findings import Finding
 from tensorcraft.sim import idioms
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.lockstep import LockstepRaceDetector
 from tensorcraft.sim.memory import RESERVED_VARIABLE
 from tensorcraft.sim.program import Program, unsupported
@@ -45,7 +46,7 @@ def batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[A
         return
     size = _batch_size(program, state, len(blocks))
     can_grow = size < min(len(blocks), _resident_blocks(state)) and state.cluster_size == 1 and not _is_sample(state)
-    if not (can_grow and _may_wait_for_other_blocks(program)):
+    if not (can_grow and _waiting_loops(program)):
         yield from _in_batches(state, blocks, size)
         return
     restart = state.watcher = Restart(state)
@@ -80,7 +81,9 @@ def _batch_size(program: Program, state: State, blocks: int) -> int:
     block_bytes = _BYTES_PER_REGISTER * len(program.registers) * width
     block_bytes += sum(region.size * copies.get(region.space, 0) for region in state.memory.regions)
     size = max(1, min(_BATCH_LANES // width, _BATCH_BYTES // (block_bytes + 1)))
-    if program.has_lock and (blocks > size or program.runs_by_cluster):
+    loops = _waiting_loops(program)
+    is_chained = bool(loops) and not any(map(idioms.looks_back, loops))
+    if (program.has_lock and blocks > size) or (program.runs_by_cluster and (program.has_lock or is_chained)):
         return 1  # the blocks take turns anyway, and each turn costs as much as the whole batch
     # A sample may use up its budget. These kernels are long, and one block that has finished says more than none.
     return 1 if program.runs_by_cluster and _is_sample(state) else size
@@ -92,9 +95,11 @@ def _is_sample(state: State) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _may_wait_for_other_blocks(program: Program) -> bool:
-    bodies = (program.graph[first : last + 1] for last, first in program.loops)
-    return any(idioms.may_wait_for_other_blocks([item for block in body for item in block.code]) for body in bodies)
+def _waiting_loops(program: Program) -> list[list[Instruction]]:
+    """The bodies of the loops in which a block may wait for another."""
+    blocks = (program.graph[first : last + 1] for last, first in program.loops)
+    bodies = ([item for block in body for item in block.code] for body in blocks)
+    return list(filter(idioms.may_wait_for_other_blocks, bodies))
 
 
 def _resident_blocks(state: State) -> int:

@@ -38,6 +38,16 @@ def may_wait_for_other_blocks(loop_body: list[Instruction]) -> bool:
     return bool(polled) and not polled.isdisjoint(_decide_branches(loop_body))
 
 
+def looks_back(loop_body: list[Instruction]) -> bool:
+    """Whether a loop only reads, and polls one flag after another, as a decoupled look-back does."""
+    if any(item.name == "st" and item.choice("global") for item in loop_body):
+        return False
+    polls = filter(polls_global_memory, loop_body)
+    addresses = sources_of([slot for poll in polls for slot in registers_in(poll.operands[1])], loop_body)
+    steps = [item for item in loop_body if not addresses.isdisjoint(writes(item))]
+    return any(not sources_of(reads(step), steps).isdisjoint(writes(step)) for step in steps)
+
+
 def signals_within_a_cluster(code: list[Instruction]) -> bool:
     """Whether some threads of a block signal and others wait, as with an mbarrier or a flag."""
     return any(

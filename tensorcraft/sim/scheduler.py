@@ -80,7 +80,8 @@ class Scheduler:
                 self.typical_cost += state.spent - spent_before
             if state.spent > self._budget or self.typical_cost > self._early_budget:
                 raise OutOfBudget(self._loops.longest, is_early=state.spent <= self._budget)
-        if self._spinning:  # the batch is abandoned
+        if self._spinning:  # the batch is abandoned, and says nothing about the cost of others
+            self.typical_cost = 0
             return
         for finding in race_findings.of_unfinished_copies(state):
             state.report(finding)

@@ -154,3 +154,24 @@ def test_endless_polling_is_found_whatever_the_budget(loop):
 )
 def test_polling_that_ends_by_itself_is_not_called_endless(loop):
     assert polling(f"if (threadIdx.x) return; {loop}") == []
+
+
+# Each block publishes its own total, and then adds up its predecessors' until it finds one that has a whole prefix.
+LOOK_BACK = """__global__ void k(volatile int* status, int* prefixes) {
+    if (threadIdx.x) return;
+    const int own = blockIdx.x + 1;
+    status[blockIdx.x] = 4 * own + (blockIdx.x ? 1 : 2);
+    int prefix = 0;
+    for (int other = blockIdx.x - 1, seen = 0; other >= 0 && seen % 4 != 2; --other) {
+        while (!(seen = status[other])) __threadfence_block();
+        prefix += seen / 4;
+    }
+    status[blockIdx.x] = 4 * (prefix + own) + 2;
+    prefixes[blockIdx.x] = prefix;
+}"""
+
+
+def test_a_decoupled_look_back_crosses_batches():
+    status, prefixes = np.zeros((2, 150), np.int32)
+    assert simulated(LOOK_BACK, 150, 256, status, prefixes).findings == []
+    np.testing.assert_array_equal(prefixes, np.arange(150).cumsum())
