@@ -12,6 +12,7 @@ from tensorcraft.common.arrays import Array
 from tensorcraft.display.status import working
 from tensorcraft.findings import Finding
 from tensorcraft.sim.batches import batches
+from tensorcraft.sim.children import ChildCopy, ChildLaunch
 from tensorcraft.sim.counters import Counts, LoggedAccess
 from tensorcraft.sim.heap import Allocation
 from tensorcraft.sim.lanes import Geometry
@@ -67,6 +68,11 @@ class Outcome:
         """Those of the heap that the launch reached, each with what it did there: "reads", "writes", or both."""
         regions = self._state.memory.regions if self._state else []
         return {region.allocation: region.uses for region in regions if region.allocation}
+
+    @property
+    def children(self) -> list[ChildLaunch | ChildCopy]:
+        """The work that the kernel has started, which has not run."""
+        return self._state.children if self._state else []
 
     def last_writer(self, array: str, index: int) -> tuple[str, int] | None:
         """The thread and the line that stored an element of a pointer argument. A fork's stores are not known."""

@@ -133,7 +133,7 @@ class Module:
 
     @property
     def calls_malloc(self) -> bool:
-        return not self.function_names.isdisjoint(("malloc", "__nv_aligned_device_malloc"))
+        return not self.function_names.isdisjoint(("malloc", "__nv_aligned_device_malloc", "__cudaCDP2Malloc"))
 
 
 def function_address(name: str) -> int:

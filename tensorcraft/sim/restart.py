@@ -33,4 +33,5 @@ class Restart:
         state.origins = Origins(state.cell_size)
         state.counters = Counters() if state.counters else None
         state.printed.clear()
+        state.children.clear()
         state.failed_waits.clear()

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorcraft.common.arrays import Array
 from tensorcraft.findings import Finding
+from tensorcraft.sim.children import ChildCopy, ChildLaunch
 from tensorcraft.sim.counters import Counters
 from tensorcraft.sim.lanes import Geometry, Lanes
 from tensorcraft.sim.link import Address, Negated, Operand, Register, Word
@@ -60,6 +61,8 @@ class State:
         self.counters = Counters() if count else None
         self.findings: dict[tuple[object, ...], Finding] = {}
         self.printed: list[str] = []
+        self.children: list[ChildLaunch | ChildCopy] = []
+        self.prepared_launches: dict[int, ChildLaunch] = {}  # by their buffers, until the arguments are stored there
         self.spent = 0  # simulated work so far, in the units of the budget
         self.cells_touched = Counter[tuple[Region, str]]()  # an upper bound, by region and "reads" or "writes"
         self.resolved: dict[object, Access | None] = {}  # two caches: see access.py

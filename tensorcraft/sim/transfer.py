@@ -15,7 +15,7 @@ from tensorcraft.sim.state import State
 def begin_write(state: State, target: Access, items: Array, origins: Array | None, strength: Strength) -> Transfer:
     state.pending.issued.add((target.region, target.line, True))
     access.check_write(state, target, strength, changes=np.ones(len(items), bool))
-    state.count_access(target, is_store=True)
+    state.count_access(target, is_store=True, items=items, origins=origins)
     transfer = Transfer(target, strength, items, origins)
     state.pending.begin(transfer)
     return transfer

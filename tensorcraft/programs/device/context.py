@@ -72,7 +72,7 @@ class Context:
         self.streams = Streams(self.memory, report)
         self.times = LaunchTimes(report, traces)
         self.copier = Copier(self.memory, report)
-        self.launcher = Launcher(self.memory, self.streams, self.times, report)
+        self.launcher = Launcher(self.memory, self.streams, self.copier, self.times, report)
         self.handles = Handles()
         self.threads: defaultdict[int, HostThread] = defaultdict(HostThread)
         self.unregistered_modules = iter(modules)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from tensorcraft.common.arrays import Array
+from tensorcraft.common.division import round_up
 from tensorcraft.common.hardware import WARP
 from tensorcraft.findings import Finding, KernelError
 from tensorcraft.perf import h100
@@ -15,7 +17,7 @@ from tensorcraft.runtime.devices import MAX_THREADS, SIMULATOR, checked_geometry
 from tensorcraft.runtime.occupancy import Occupancy
 from tensorcraft.sim.lanes import Geometry
 from tensorcraft.sim.loaded_module import LoadedModule
-from tensorcraft.sim.ptx import parse
+from tensorcraft.sim.ptx import function_address, parse
 
 _DEFAULT_SHARED = 48 * 1024  # bytes of a block, unless the kernel's attribute allows more
 _PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16  # blocks
@@ -29,6 +31,12 @@ class RegisteredModule:
     @cached_property
     def loaded(self) -> LoadedModule:
         return LoadedModule(self.compiled.output.ptx, self.memory)
+
+    @cached_property
+    def functions(self) -> dict[int, "Function"]:
+        """Its kernels, by their addresses in device code."""
+        defined = parse(self.compiled.output.ptx).functions
+        return {function_address(symbol): Function(self, symbol) for symbol in defined if defined[symbol].is_kernel}
 
 
 @dataclass(eq=False)
@@ -58,6 +66,15 @@ class Function:
         """From `__cluster_dims__`; empty if it has none."""
         cluster = parse(self.kernel.ptx).functions[self.symbol].cluster
         return cluster and (*cluster, 1, 1)[:3]
+
+    def arguments_in(self, buffer: Array) -> list[bytes]:
+        """A kernel that launches this one lays them out like the members of a struct."""
+        arguments, end = [], 0
+        for parameter in parse(self.kernel.ptx).functions[self.symbol].parameters:
+            start = round_up(end, parameter.alignment)
+            end = start + (parameter.size or 0)
+            arguments.append(buffer[start:end].tobytes())
+        return arguments
 
     def blocks_per_multiprocessor(self, threads: int, shared: int) -> int:
         if threads > self.max_threads or shared > self.max_dynamic_shared:

@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from tensorcraft.display.status import working
 from tensorcraft.findings import Finding
-from tensorcraft.programs.device.errors import Stop
+from tensorcraft.programs.device.copies import Box, Copier
+from tensorcraft.programs.device.errors import CudaError, Stop
 from tensorcraft.programs.device.footprints import FootprintWatcher
-from tensorcraft.programs.device.functions import Function
+from tensorcraft.programs.device.functions import Function, RegisteredModule
 from tensorcraft.programs.device.launch_times import LaunchTimes, call_text
 from tensorcraft.programs.device.memory import Memory
 from tensorcraft.programs.device.repeats import Repeats
@@ -21,6 +24,7 @@ from tensorcraft.programs.report import Report, Stack
 from tensorcraft.runtime.backends.backend import Launch
 from tensorcraft.runtime.backends.simulated import simulate_launch
 from tensorcraft.runtime.devices import SIMULATOR
+from tensorcraft.sim.children import ChildCopy
 from tensorcraft.sim.heap import Allocation
 from tensorcraft.sim.lanes import Geometry
 from tensorcraft.sim.launch import Outcome, simulation_budget
@@ -39,17 +43,19 @@ _UNSET_MEMORY_ADVICE = (
 
 
 class Launcher:
-    def __init__(self, memory: Memory, streams: Streams, times: LaunchTimes, report: Report) -> None:
+    def __init__(self, memory: Memory, streams: Streams, copier: Copier, times: LaunchTimes, report: Report) -> None:
         self._memory, self._streams, self._times, self._report = memory, streams, times, report
-        self._repeats = Repeats(memory)
+        self._copier, self._repeats = copier, Repeats(memory)
 
     def launch(self, function: Function, geometry: Geometry, arguments: Sequence[bytes], stack: Stack) -> Work:
         values = [np.frombuffer(argument, np.uint8) for argument in arguments]
         launch = Launch(function.kernel, geometry, values, function.module.loaded)
         name = f"`{function.kernel.name}`"
-        return Work("cudaGraphNodeTypeKernel", name, stack, lambda: self._run(launch, tuple(arguments), stack))
+        return Work(
+            "cudaGraphNodeTypeKernel", name, stack, partial(self._run, function, launch, tuple(arguments), stack)
+        )
 
-    def _run(self, launch: Launch, arguments: tuple[bytes, ...], stack: Stack) -> Effects:
+    def _run(self, function: Function, launch: Launch, arguments: tuple[bytes, ...], stack: Stack) -> Effects:
         has_other_streams = bool(self._streams.created)
         key = (launch.kernel.symbol, launch.module, launch.geometry, arguments, has_other_streams, self._memory.version)
         with self._named_by_parameters(launch, arguments):
@@ -61,8 +67,11 @@ class Launcher:
                     outcome = simulate_launch(launch, watcher=watcher)
                 self._report_findings(launch, outcome, stack)
                 footprint = watcher.footprint if watcher else Footprint()
-                effects = Effects(footprint=footprint, printed=outcome.printed, error=_error(outcome))
-                may_repeat = not effects.error and changes == self._memory.changes
+                children = tuple(self._children(function.module, outcome, stack))
+                effects = Effects(
+                    footprint=footprint, printed=outcome.printed, error=_error(outcome), children=children
+                )
+                may_repeat = not effects.error and not children and changes == self._memory.changes
                 self._repeats.note(key if may_repeat else None, outcome.allocations, effects, outcome.cost)
 
         changed = self._memory.write_back()
@@ -70,6 +79,22 @@ class Launcher:
         engine = "SMs" if launch.geometry.blocks >= SIMULATOR.multiprocessors else None  # small grids run side by side
         on_host = Footprint(writes=changed) if is_guarded else Footprint()
         return replace(effects, seconds=seconds, engine=engine, on_host=on_host)
+
+    def _children(self, module: RegisteredModule, outcome: Outcome, stack: Stack) -> Iterator[Work]:
+        for child in sorted(outcome.children, key=attrgetter("is_tail")):
+            try:
+                if isinstance(child, ChildCopy):
+                    ends = Box(child.destination, child.size), Box(child.source, child.size)
+                    yield self._copier.copy(*ends, "cudaMemcpyDeviceToDevice", stack)
+                else:
+                    function, buffer = module.functions[child.function], self._memory.locate(child.parameters)
+                    assert buffer is not None
+                    function.check(child.geometry)
+                    arguments = function.arguments_in(buffer.data[child.parameters - buffer.base :])
+                    yield self.launch(function, child.geometry, arguments, stack)
+            except CudaError as error:
+                assert error.finding is not None
+                self._report.add(replace(error.finding, line=int(child.line)))
 
     @contextmanager
     def _named_by_parameters(self, launch: Launch, arguments: Sequence[bytes]) -> Iterator[None]:

@@ -86,8 +86,11 @@ class Streams:
         return start
 
     def run(self, stream: Stream, work: Work) -> None:
-        if self._has_failed:
-            return
+        waiting = [work]
+        while waiting and not self._has_failed:
+            waiting += reversed(self._run_one(stream, waiting.pop()).children)
+
+    def _run_one(self, stream: Stream, work: Work) -> Effects:
         start = self.next_start(stream)
         if work.type == "cudaGraphNodeTypeHost":
             self.wait_until(start)  # it is host code, and may use the stream's results
@@ -101,6 +104,7 @@ class Streams:
         if effects.engine:
             self._engines_free_at[effects.engine] = end
         stream.end = Moment(start.done | {stream: operation.number}, end)
+        return effects
 
     def wait_for_all(self) -> None:
         for stream in list(self._pending):

@@ -7,7 +7,7 @@ import numpy as np
 from tensorcraft.common.arrays import Array
 from tensorcraft.findings import Finding
 from tensorcraft.sim.flow import reads
-from tensorcraft.sim.instructions import malloc, printf
+from tensorcraft.sim.instructions import device_runtime, malloc, printf
 from tensorcraft.sim.linked import Instruction, Word, items
 from tensorcraft.sim.state import Operands, State, Step
 from tensorcraft.sim.values import Unsupported
@@ -68,6 +68,7 @@ _RUNTIME: dict[str, Callable[..., Array | None]] = {
     "malloc": malloc.allocate,
     "__nv_aligned_device_malloc": malloc.allocate,
     "free": malloc.free,
+    **device_runtime.FUNCTIONS,
 }
 
 
