@@ -81,7 +81,8 @@ def _batch_size(program: Program, state: State, blocks: int) -> int:
     block_bytes = _BYTES_PER_REGISTER * len(program.registers) * width
     block_bytes += sum(region.size * copies.get(region.space, 0) for region in state.memory.regions)
     size = max(1, min(_BATCH_LANES // width, _BATCH_BYTES // (block_bytes + 1)))
-    loops = _waiting_loops(program)
+    # A loop that also copies tiles does not wait: it takes its work from a queue.
+    loops = [body for body in _waiting_loops(program) if not any(item.name == "cp" for item in body)]
     is_chained = bool(loops) and not any(map(idioms.looks_back, loops))
     if (program.has_lock and blocks > size) or (program.runs_by_cluster and (program.has_lock or is_chained)):
         return 1  # the blocks take turns anyway, and each turn costs as much as the whole batch
