@@ -20,6 +20,7 @@ class _Touched:
 class FootprintWatcher:
     def __init__(self) -> None:
         self._touched: dict[tuple[str, Region, int], _Touched] = {}  # by verb, region and width
+        self._of_forks: list[Footprint] = []
 
     def before_read(self, access: Access, blocks: Array) -> None:
         self._note("reads", access)
@@ -34,12 +35,18 @@ class FootprintWatcher:
         if key not in self._touched:
             self._touched[key] = _Touched(np.zeros(region.size // width, bool), first, end)
         touched = self._touched[key]
-        touched.mask[access.index] = True
+        touched.mask[access.run or access.index] = True
         touched.first, touched.end = min(touched.first, first), max(touched.end, end)
+
+    def result(self) -> Footprint:
+        return self.footprint
+
+    def merge(self, result: Footprint) -> None:
+        self._of_forks.append(result)
 
     @property
     def footprint(self) -> Footprint:
-        parts: dict[str, list[Intervals]] = {"reads": [], "writes": [], "atomics": []}
+        parts = {verb: [getattr(each, verb) for each in self._of_forks] for verb in ("reads", "writes", "atomics")}
         for (verb, region, width), touched in self._touched.items():
             if region.allocation:
                 mask = touched.mask[touched.first : touched.end]

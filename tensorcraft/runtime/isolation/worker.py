@@ -40,6 +40,8 @@ _CRASH_STATUSES = (-signal.SIGABRT, -signal.SIGSEGV)
 _WATCHED_PREFIXES = ("TENSORCRAFT", "CUDA")
 # A few simulated blocks touch scattered elements of large arrays. With huge pages, each touch would take 2 MB.
 _NO_HUGE_PAGES = {"NUMPY_MADVISE_HUGEPAGE": "0"}
+# The worker's limits cover one process, so it must not split a launch among forks.
+_NO_FORKS = {"OMP_NUM_THREADS": "1"}
 # The worker's program. Its argument is the folder that contains this package, which may not be installed.
 _PROGRAM = """import sys
 if sys.argv[1] not in sys.path:
@@ -104,7 +106,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 cwd=INCLUDE,
-                env=os.environ | _NO_HUGE_PAGES | self._settings,
+                env=os.environ | _NO_HUGE_PAGES | _NO_FORKS | self._settings,
                 start_new_session=True,
             )
         return self._process
