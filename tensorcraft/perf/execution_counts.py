@@ -18,7 +18,7 @@ from tensorcraft.perf import pipes
 from tensorcraft.perf.sass import SassBlock, SassInstruction
 from tensorcraft.sim.flow import BasicBlock
 from tensorcraft.sim.instructions import matrices
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 
 # What each anchor becomes. The compiler seldom moves or removes these.
 _FIRM = {

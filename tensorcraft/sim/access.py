@@ -152,7 +152,7 @@ def _decode_cluster_addresses(
     remote = is_shared & (rank_fields > 0) & (rank_fields <= state.cluster_size)
     if not remote.any():
         return addresses, None
-    rows = np.where(remote, rank_fields - 1, lanes.rows)
+    rows = np.where(remote, lanes.rows - lanes.rows % state.cluster_size + rank_fields - 1, lanes.rows)
     exited = ~state.live.blocks[rows]
     if exited.any():
         message = f"{_who(state, lanes, int(exited.argmax()))} {verb} the shared memory of a block that has ended."

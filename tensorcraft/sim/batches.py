@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -12,11 +13,10 @@ from tensorcraft.sim import idioms
 from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.lockstep import LockstepRaceDetector
 from tensorcraft.sim.memory import RESERVED_VARIABLE
-from tensorcraft.sim.program import Program, unsupported
+from tensorcraft.sim.program import Program
 from tensorcraft.sim.restart import Restart
 from tensorcraft.sim.special_registers import MULTIPROCESSORS
 from tensorcraft.sim.state import State
-from tensorcraft.sim.values import Unsupported
 
 # Limits on the size of one batch.
 _BATCH_LANES = 1 << 14
@@ -40,12 +40,10 @@ def batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[A
     if state.geometry.is_cooperative:
         if state.geometry.blocks > _resident_blocks(state):
             raise state.halt(_too_many_to_cooperate(state))
-        if 1 < state.cluster_size < state.geometry.blocks:
-            raise state.halt(unsupported(Unsupported("a cooperative launch of several clusters"), None))
         yield from _in_batches(state, blocks, state.geometry.blocks)
         return
     size = _batch_size(program, state, len(blocks))
-    can_grow = size < min(len(blocks), _resident_blocks(state)) and state.cluster_size == 1 and not _is_sample(state)
+    can_grow = size < min(len(blocks), _resident_blocks(state)) and not _is_sample(state)
     if not (can_grow and _waiting_loops(program)):
         yield from _in_batches(state, blocks, size)
         return
@@ -61,10 +59,16 @@ def batches(program: Program, state: State, blocks: Sequence[int]) -> Iterator[A
 
 
 def _in_batches(state: State, blocks: Sequence[int], size: int) -> Iterator[Array]:
-    """If the launch has clusters, a batch is exactly one of them."""
+    """A batch has whole clusters, one after another."""
     if state.cluster_size == 1:
         yield from (np.array(blocks[start : start + size]) for start in range(0, len(blocks), size))
         return
+    clusters = _clusters_of(state, blocks)
+    while batch := list(islice(clusters, max(1, size // state.cluster_size))):
+        yield np.concatenate(batch)
+
+
+def _clusters_of(state: State, blocks: Sequence[int]) -> Iterator[Array]:
     started: set[int] = set()
     for block in blocks:
         if block not in started:

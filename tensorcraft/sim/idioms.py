@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tensorcraft.sim.flow import reads, writes
-from tensorcraft.sim.link import Instruction, registers_in
+from tensorcraft.sim.linked import Instruction, registers_in
 from tensorcraft.sim.order import Strength
 
 _FENCES = ("membar", "fence")

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from tensorcraft.sim.call_graph import CallGraph
 from tensorcraft.sim.frames import with_arrays_apart
 from tensorcraft.sim.linked import (
-    COLLECTIVES,
-    WARP_WIDE,
     Address,
     Code,
     Group,
@@ -21,7 +19,6 @@ from tensorcraft.sim.linked import (
     Register,
     Word,
     items,
-    registers_in,
 )
 from tensorcraft.sim.lowering import (
     lowered,
@@ -36,9 +33,6 @@ from tensorcraft.sim.recursion import Frame, Recursion, Stack, move
 from tensorcraft.sim.values import Unsupported, integer
 
 MAX_INSTRUCTIONS = 200_000
-# The other modules take these from here.
-__all__ = ["COLLECTIVES", "WARP_WIDE", "Address", "Group", "Instruction", "Label", "Negated", "Operand", "Register"]
-__all__ += ["Word", "items", "link", "registers_in"]
 
 
 def link(module: Module, kernel: str) -> Linked:

@@ -11,7 +11,7 @@ import numpy as np
 from tensorcraft.common.arrays import ELEMENTS, UNSIGNED, Array, DType
 from tensorcraft.common.hardware import WARP
 from tensorcraft.sim.fragments import layout
-from tensorcraft.sim.link import Operand, items, registers_in
+from tensorcraft.sim.linked import Operand, items, registers_in
 from tensorcraft.sim.state import Operands, State
 from tensorcraft.sim.values import TF32_MASK
 

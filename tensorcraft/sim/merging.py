@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from tensorcraft.common.arrays import Array
 from tensorcraft.sim.flow import writes
-from tensorcraft.sim.link import Address, Instruction, Operand, items, registers_in
+from tensorcraft.sim.linked import Address, Instruction, Operand, items, registers_in
 from tensorcraft.sim.values import TYPES
 
 _WIDTHS = (16, 8)  # of a merged access, in bytes; the widest is tried first

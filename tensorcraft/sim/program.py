@@ -13,7 +13,8 @@ from tensorcraft.sim import flow, idioms, slicing
 from tensorcraft.sim.counters import LineWork
 from tensorcraft.sim.instructions import DECODERS, floats, gates, loads_and_stores, matrices
 from tensorcraft.sim.instructions.decoding import refusal
-from tensorcraft.sim.link import COLLECTIVES, WARP_WIDE, Instruction, Word, items, link, registers_in
+from tensorcraft.sim.link import link
+from tensorcraft.sim.linked import COLLECTIVES, WARP_WIDE, Instruction, Word, items, registers_in
 from tensorcraft.sim.loops import find_loops
 from tensorcraft.sim.merging import find_neighbours
 from tensorcraft.sim.ptx import callers_of, parse

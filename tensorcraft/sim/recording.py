@@ -8,7 +8,7 @@ import numpy as np
 from tensorcraft.common.arrays import Array
 from tensorcraft.common.hardware import SECTOR, WARP
 from tensorcraft.sim.lanes import IDLE_LANE, BulkLanes, Lanes
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.memory import Access, Region
 
 # A site keeps the addresses of its first executions, and then of ever fewer: about this many in each doubling.

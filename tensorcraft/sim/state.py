@@ -13,7 +13,7 @@ from tensorcraft.findings import Finding
 from tensorcraft.sim.children import ChildCopy, ChildLaunch
 from tensorcraft.sim.counters import Counters
 from tensorcraft.sim.lanes import Geometry, Lanes
-from tensorcraft.sim.link import Address, Negated, Operand, Register, Word
+from tensorcraft.sim.linked import Address, Negated, Operand, Register, Word
 from tensorcraft.sim.memory import Access, AddressSpace, Region, Watcher
 from tensorcraft.sim.pending import Pending
 from tensorcraft.sim.ptx import Variable, callers_of

@@ -14,7 +14,7 @@ from tensorcraft.common.hardware import WARP
 from tensorcraft.findings import Finding
 from tensorcraft.sim.flow import BasicBlock, reads, writes
 from tensorcraft.sim.lanes import Lanes
-from tensorcraft.sim.link import Group, Instruction, Register, registers_in
+from tensorcraft.sim.linked import Group, Instruction, Register, registers_in
 from tensorcraft.sim.ptx import callers_of
 from tensorcraft.sim.state import State, Step
 

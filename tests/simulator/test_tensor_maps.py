@@ -77,10 +77,10 @@ __global__ void k(int* out) {
 }"""
 
 
-def neighbours(source, size):
+def neighbours(source, size, is_cooperative=False):
     kernel = compile_kernels(source, ["k"], "sm_90a").kernels["k"]
     out = np.zeros(12, np.int32)
-    geometry = Geometry((12, 1, 1), (1, 1, 1), cluster=(size, 1, 1))
+    geometry = Geometry((12, 1, 1), (1, 1, 1), cluster=(size, 1, 1), is_cooperative=is_cooperative)
     return simulate(kernel.ptx, kernel.symbol, geometry, [Buffer("out", out)]), out.tolist()
 
 
@@ -93,3 +93,9 @@ def test_a_launch_may_choose_the_size_of_its_clusters(size):
 def test_a_race_within_such_a_cluster():
     outcome, _ = neighbours(NEIGHBOURS.replace("cluster.sync();  //", "//"), 2)
     assert kinds(outcome) == {"race"}
+
+
+def test_clusters_may_wait_for_one_another():
+    source = NEIGHBOURS.replace("    cluster.sync();\n", "    cooperative_groups::this_grid().sync();\n")
+    outcome, out = neighbours(source, 2, is_cooperative=True)
+    assert (outcome.findings, out) == ([], [block ^ 1 for block in range(12)])

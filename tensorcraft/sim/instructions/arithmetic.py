@@ -9,7 +9,7 @@ from tensorcraft.common.arrays import FLOATS, Array
 from tensorcraft.sim.flow import reads
 from tensorcraft.sim.instructions import carry, conversions, floats, integers, video
 from tensorcraft.sim.instructions.decoding import Function, Meaning, refusal, require_form
-from tensorcraft.sim.link import Group, Instruction, Operand, Register, Word, items, registers_in
+from tensorcraft.sim.linked import Group, Instruction, Operand, Register, Word, items, registers_in
 from tensorcraft.sim.state import Operands, State, Step, Writer
 from tensorcraft.sim.values import TYPES, Unsupported, pack, split
 

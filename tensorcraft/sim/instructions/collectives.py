@@ -9,7 +9,7 @@ from tensorcraft.common.hardware import WARP
 from tensorcraft.sim.instructions import signals
 from tensorcraft.sim.instructions.integers import REDUCTIONS
 from tensorcraft.sim.lanes import Lanes, for_each_lane, warp_bits
-from tensorcraft.sim.link import Instruction, items, registers_in
+from tensorcraft.sim.linked import Instruction, items, registers_in
 from tensorcraft.sim.state import Meeting, Operands, State, Step
 from tensorcraft.sim.values import Unsupported
 

@@ -7,7 +7,7 @@ from tensorcraft.common.arrays import ELEMENTS, FLOATS, Array, DType
 from tensorcraft.sim.instructions import floats, rounding
 from tensorcraft.sim.instructions.decoding import Function, Meaning, refusal, require_form
 from tensorcraft.sim.instructions.integers import saturated
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.values import TF32_MASK, TO_WHOLE, TYPES, pack, quantized, rounded, split
 
 _PAIRS = {f"{kind}x2": ELEMENTS[kind] for kind in ("f16", "bf16", "e4m3", "e5m2")}

@@ -12,7 +12,7 @@ from tensorcraft.sim import access, transfer
 from tensorcraft.sim.instructions.bulk_copies import bulk_copy, check_bytes
 from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.instructions.mbarriers import barriers_at
-from tensorcraft.sim.link import Instruction, Operand, Register, Word
+from tensorcraft.sim.linked import Instruction, Operand, Register, Word
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.pending import WAIT_ALL, GroupKind, IncomingCopy
 from tensorcraft.sim.state import Operands, State, Step

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorcraft.common.arrays import Array, DType
-from tensorcraft.sim.link import Address, Instruction, Operand, Register, registers_in
+from tensorcraft.sim.linked import Address, Instruction, Operand, Register, registers_in
 from tensorcraft.sim.state import Operands, Reader, State
 from tensorcraft.sim.values import TYPES, Unsupported, pack, split
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorcraft.common.hardware import WARP
 from tensorcraft.sim.idioms import scope_of
 from tensorcraft.sim.lane_groups import LaneGroups, numbered
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.memory import Access
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.state import Operands, State, Step

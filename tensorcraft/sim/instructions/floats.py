@@ -9,7 +9,7 @@ import numpy as np
 from tensorcraft.common.arrays import FLOATS, SIGNED, UNSIGNED, Array, DType
 from tensorcraft.sim.instructions import rounding
 from tensorcraft.sim.instructions.decoding import Function, Meaning, on_both_halves, refusal, require_form
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.values import rounded
 
 COMPARISONS: dict[str, Function] = {

@@ -15,7 +15,7 @@ from tensorcraft.findings import Finding
 from tensorcraft.sim.instructions import signals
 from tensorcraft.sim.instructions.collectives import contribution
 from tensorcraft.sim.lanes import WARPGROUP, Lanes, for_each_lane
-from tensorcraft.sim.link import WARP_WIDE, Instruction
+from tensorcraft.sim.linked import WARP_WIDE, Instruction
 from tensorcraft.sim.state import Meeting, Operands, State
 
 

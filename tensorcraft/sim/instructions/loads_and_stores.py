@@ -11,7 +11,7 @@ from tensorcraft.sim.instructions import flags
 from tensorcraft.sim.instructions.decoding import Function, address_reader, refusal
 from tensorcraft.sim.instructions.integers import REDUCTIONS
 from tensorcraft.sim.lanes import put_rows
-from tensorcraft.sim.link import Address, Instruction, Register, items, registers_in
+from tensorcraft.sim.linked import Address, Instruction, Register, items, registers_in
 from tensorcraft.sim.memory import RANK_BITS, RANK_SHIFT
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.ptx import Variable

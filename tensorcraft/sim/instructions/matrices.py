@@ -12,7 +12,7 @@ from tensorcraft.sim import access
 from tensorcraft.sim.fragments import layout
 from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.lanes import WARPGROUP
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.matrix import Fragment, Registers, from_lanes, multiply_add, to_lanes
 from tensorcraft.sim.state import Operands, State, Step
 

@@ -16,7 +16,7 @@ from tensorcraft.sim.clocks import AGENTS, View, join
 from tensorcraft.sim.instructions.decoding import address_reader, refusal
 from tensorcraft.sim.lane_groups import LaneGroups
 from tensorcraft.sim.lanes import Lanes
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.memory import SHARED_ADDRESS_LIMIT, Access
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.pending import PhasedBarrier, Transfer

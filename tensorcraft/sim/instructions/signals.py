@@ -14,7 +14,7 @@ from tensorcraft.common.hardware import WARP
 from tensorcraft.sim.clocks import join
 from tensorcraft.sim.lane_groups import LaneGroups
 from tensorcraft.sim.lanes import Lanes, for_each_lane
-from tensorcraft.sim.link import Instruction
+from tensorcraft.sim.linked import Instruction
 from tensorcraft.sim.pending import AwaitedPhase, PhasedBarrier
 from tensorcraft.sim.state import Operands, State, Step
 

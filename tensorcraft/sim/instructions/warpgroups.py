@@ -15,7 +15,7 @@ from tensorcraft.sim import access, transfer
 from tensorcraft.sim.instructions.copies import group_step
 from tensorcraft.sim.instructions.matrices import shape_and_kinds
 from tensorcraft.sim.lanes import WARPGROUP
-from tensorcraft.sim.link import Group, Instruction, Operand, Word
+from tensorcraft.sim.linked import Group, Instruction, Operand, Word
 from tensorcraft.sim.matrix import Fragment, Matrix, multiply_add, to_lanes
 from tensorcraft.sim.order import Strength
 from tensorcraft.sim.state import Operands, State, Step
