@@ -118,9 +118,11 @@ def _shuffle(instruction: Instruction, operands: Operands) -> Step:
         }[mode]
         in_range = wanted >= limit if mode == "up" else wanted <= limit
         source_lane = np.where(in_range, wanted, lane)
-        source = lanes.expand(np.arange(state.geometry.width) - lane + source_lane)
+        source = np.arange(state.geometry.width) - lane + source_lane
 
         def fetch(values: Array) -> Array:
+            if len(source) == 1:  # the usual case, in which all blocks shuffle alike
+                return lanes.expand(values).take(source[0], axis=1)
             return np.take_along_axis(lanes.expand(values), source, axis=1)
 
         meeting = exchange(state)
@@ -132,7 +134,7 @@ def _shuffle(instruction: Instruction, operands: Operands) -> Step:
             first = int(absent.argmax())
             message = (
                 f"{state.name_lane(first).capitalize()} uses a value shuffled from lane "
-                f"{source.flat[first] % WARP}, which is not there."
+                f"{lanes.expand(source).flat[first] % WARP}, which is not there."
             )
             number = np.uint16(state.origins.number(line, "shuffle", message))
             origins = np.where(absent, number, np.uint16(0) if origins is None else origins)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -82,12 +83,13 @@ def _store(instruction: Instruction, operands: Operands) -> Step:
     return store
 
 
+# These have no branches, so that they take Python's integers as well as arrays.
 _ATOMICS: dict[str, Function] = {
     **REDUCTIONS,
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "cas": lambda old, expected, new: (old == expected) * new + (old != expected) * old,
+    "inc": lambda old, limit: (old < limit) * (old + 1),
+    "dec": lambda old, limit: limit - ((old > 0) & (old <= limit)) * (limit - old + 1),
 }
 _COST_OF_A_SERIAL_STEP = 5000  # against the budget
 
@@ -175,6 +177,12 @@ def _serialize(function: Function, index: Array, current: Array, arguments: list
             seen[lanes] = running[:-1]
             cells[group] = running[-1]
         serial_steps = len(starts)
+    elif len(starts) == 1 and not isinstance(function, np.ufunc):
+        # One address, such as a lock or a counter. Python is faster than NumPy with one number at a time.
+        lanes_arguments = zip(*(argument[:, 0].tolist() for argument in arguments), strict=True)
+        values = list(accumulate(lanes_arguments, lambda old, new: function(old, *new), initial=cells.item()))
+        seen[:, 0], cells[0] = values[:-1], values[-1]
+        serial_steps = len(order)
     else:
         # Step i applies the i-th lane of every address.
         serial_steps = int(sizes.max())

@@ -91,13 +91,33 @@ def _halves(value: Array) -> tuple[Array, Array]:
     return high, value - high
 
 
-def _fma_of_doubles(a: Array, b: Array, c: Array) -> Array:
-    """Dekker's exact product, added by Boldo and Melquiond's method. Fractions serve at the ends of the range."""
-    a, b, c = np.broadcast_arrays(a, b, c)
+def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """Dekker's exact product: the nearest double, and its error."""
     (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
-    error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _excess_of_a_quotient(a: Array, b: Array) -> Array:
+    product, error = _two_product(a / b, b)
+    return ((a - product) - error) * np.sign(b)
+
+
+# These are exact if no source is so large or so small that a product leaves the range of doubles.
+_EXCESSES: dict[str, Function] = {
+    "add": lambda a, b: _two_sum(a, b)[1],
+    "sub": lambda a, b: _two_sum(a, -b)[1],
+    "mul": lambda a, b: _two_product(a, b)[1],
+    "div": _excess_of_a_quotient,
+}
+_MODERATE_EXPONENT = 400
+
+
+def _fma_of_doubles(a: Array, b: Array, c: Array) -> Array:
+    """The exact product, added by Boldo and Melquiond's method. Fractions serve at the ends of the range."""
+    a, b, c = np.broadcast_arrays(a, b, c)
+    product, error = _two_product(a, b)
     total, excess = _two_sum(c, product)
-    result = total + _to_odd(*_two_sum(excess, error))
+    result = total + _to_odd(*_two_sum(excess, error)) if error.any() else total
     has_finite_product = np.isfinite(a) & np.isfinite(b)
     is_trivial = ~(has_finite_product & np.isfinite(c)) | (a == 0) | (b == 0)
     is_extreme = ~is_trivial & (~np.isfinite(result) | (np.abs(product) < 2.0**-900))
@@ -115,7 +135,7 @@ def _nearest_double(exact: Fraction) -> float:
 
 
 def _directed_doubles(name: str, mode: str, *sources: Array) -> Array:
-    """Few kernels ask for these, so each lane's excess is found with fractions."""
+    """Where no formula gives a lane's excess, it is found with fractions."""
     sources = np.broadcast_arrays(*sources)
     to_nearest = operation(name, FLOATS["f64"], "rn")
     nearest = to_nearest(*sources)
@@ -123,6 +143,10 @@ def _directed_doubles(name: str, mode: str, *sources: Array) -> Array:
     if name in ("div", "rcp"):
         may_be_inexact &= sources[-1] != 0
     excess = np.zeros(nearest.shape)
+    if name in _EXCESSES:
+        is_moderate = may_be_inexact & (np.abs(np.frexp(sources)[1]) < _MODERATE_EXPONENT).all(axis=0)
+        excess = np.where(is_moderate, _EXCESSES[name](*sources), excess)
+        may_be_inexact &= ~is_moderate
     for lane in zip(*np.nonzero(may_be_inexact), strict=True):
         exact, found = [Fraction(source[lane]) for source in sources], float(nearest[lane])
         truth, guess = (exact[0], Fraction(found) ** 2) if name == "sqrt" else (OPERATIONS[name][0](*exact), found)
