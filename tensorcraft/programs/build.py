@@ -26,6 +26,7 @@ from tensorcraft.sim.joining import joined
 
 CELL_NAME = "cell.cu"
 _OPTIONS = ("-std=c++17", "-g", "-lineinfo", "--extended-lambda", "--expt-relaxed-constexpr", "-Xcompiler=-fopenmp")
+_DEBUG_FORMAT = "-Xcompiler=-gdwarf-4"  # with DWARF 5, addr2line gives inline and template functions the wrong file
 _SEPARATELY = ("-rdc=true", "--relocatable-device-code=true")
 # Device code uses a function or a variable of another file, or launches a kernel.
 _NEEDS_DEVICE_LINK = re.compile("Unresolved extern|is treated as a static definition|requires separate compilation")
@@ -104,7 +105,7 @@ def _build_in(folder: Path, sources: Sources, device: Device) -> Program:
         (folder / CELL_NAME).write_text(f'#line 1 "{CELL_NAME}"\n{sources.cell}\n', encoding="utf-8")
         files.insert(0, str(folder / CELL_NAME))
     target = f"-gencode=arch={device.architecture.replace('sm', 'compute')},code={device.architecture}"
-    options = [*_OPTIONS, target, f"-L{toolkit_folder()}/lib", *sources.options]
+    options = [*_OPTIONS, _DEBUG_FORMAT, target, f"-L{toolkit_folder()}/lib", *sources.options]
 
     with ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0)))) as pool:
         runtime = pool.submit(_runtime_library, folder, device)
