@@ -2,10 +2,12 @@
 
 from tensorcraft.programs.api import (
     allocations,
+    capture,
     copies,
     devices,
     driver,
     execution,
+    graph_nodes,
     graphs,
     registration,
     streams,
@@ -16,10 +18,12 @@ from tensorcraft.programs.api.registry import HANDLERS
 __all__ = [
     "HANDLERS",
     "allocations",
+    "capture",
     "copies",
     "devices",
     "driver",
     "execution",
+    "graph_nodes",
     "graphs",
     "registration",
     "streams",

@@ -1,112 +1,22 @@
-"""Build graphs node by node, instantiate them, update them and launch them."""
+"""Create graphs, look into them, instantiate them, update them and launch them."""
 
-from collections.abc import Callable
-
-from tensorcraft.programs.api.allocations import allocation_work, freeing_work
-from tensorcraft.programs.api.copies import boxes_of
-from tensorcraft.programs.api.execution import geometry_of, kernel_work
 from tensorcraft.programs.api.registry import provides
-from tensorcraft.programs.api.streams import host_work
 from tensorcraft.programs.device.context import Context
-from tensorcraft.programs.device.copies import Box
 from tensorcraft.programs.device.errors import CudaError, Refused
 from tensorcraft.programs.device.graphs import Executable, Graph, Node
-from tensorcraft.programs.device.memory import Kind
-from tensorcraft.programs.device.work import Effects, Work
 from tensorcraft.programs.host.values import Pointer
 
-Describe = Callable[..., Work]  # from the context, and the arguments that describe one type of node
 
-
-def _graph(cuda: Context, handle: int) -> Graph:
+def graph_of(cuda: Context, handle: int) -> Graph:
     return cuda.handles.get(handle, Graph, "cudaErrorInvalidValue")
 
 
-def _executable(cuda: Context, handle: int) -> Executable:
+def executable_of(cuda: Context, handle: int) -> Executable:
     return cuda.handles.get(handle, Executable, "cudaErrorInvalidValue")
 
 
-def _nodes(cuda: Context, handles: list[int]) -> list[Node]:
+def nodes_of(cuda: Context, handles: list[int]) -> list[Node]:
     return [cuda.handles.get(handle, Node, "cudaErrorInvalidValue") for handle in handles]
-
-
-def node_type(add: str, change: str = "") -> Callable[[Describe], Describe]:
-    """Provide the functions that add such a node, and that change it in a graph and in an executable graph."""
-
-    def register(describe: Describe) -> Describe:
-        @provides(f"cudaGraphAdd{add}")
-        def add_node(cuda: Context, node: Pointer, handle: int, after: Pointer, count: int, *details: object) -> None:
-            graph, dependencies = _graph(cuda, handle), _nodes(cuda, after.load_many(count))
-            node.store(cuda.handles.of(graph.add(describe(cuda, *details), dependencies)))
-
-        def change_node(cuda: Context, handle: int, *details: object) -> None:
-            (node,) = _nodes(cuda, [handle])
-            node.work = describe(cuda, *details)
-
-        def change_executable_node(cuda: Context, executable: int, handle: int, *details: object) -> None:
-            work, (node,) = _executable(cuda, executable).work, _nodes(cuda, [handle])
-            if node not in work:
-                raise CudaError
-            work[node] = describe(cuda, *details)
-
-        if change:
-            provides(f"cudaGraph{change}")(change_node)
-            provides(f"cudaGraphExec{change}")(change_executable_node)
-        return describe
-
-    return register
-
-
-@node_type("KernelNode", "KernelNodeSetParams")
-def kernel_node(cuda: Context, parameters: Pointer) -> Work:
-    given = parameters.load()
-    if given.extra:
-        raise Refused("a kernel node whose arguments are in `extra`")
-    geometry = geometry_of(given.gridDim, given.blockDim, given.sharedMemBytes)
-    return kernel_work(cuda, given.func, geometry, given.kernelParams)
-
-
-@node_type("MemcpyNode", "MemcpyNodeSetParams")
-def copy_node(cuda: Context, parameters: Pointer) -> Work:
-    given = parameters.load()
-    return cuda.copier.copy(*boxes_of(cuda, given), given.kind, cuda.stack)
-
-
-@node_type("MemcpyNode1D", "MemcpyNodeSetParams1D")
-def flat_copy_node(cuda: Context, destination: int, source: int, size: int, direction: str) -> Work:
-    return cuda.copier.copy(Box(destination, size), Box(source, size), direction, cuda.stack)
-
-
-@node_type("MemsetNode", "MemsetNodeSetParams")
-def fill_node(cuda: Context, parameters: Pointer) -> Work:
-    given = parameters.load()
-    if given.elementSize not in (1, 2, 4):
-        raise CudaError
-    box = Box(given.dst, given.width * given.elementSize, given.height, pitch=given.pitch)
-    return cuda.copier.fill(box, given.value.to_bytes(4, "little")[: given.elementSize], cuda.stack)
-
-
-@node_type("HostNode", "HostNodeSetParams")
-def host_node(cuda: Context, parameters: Pointer) -> Work:
-    given = parameters.load()
-    return host_work(cuda, given.fn, given.userData)
-
-
-@node_type("EmptyNode")
-def empty_node(cuda: Context) -> Work:
-    return Work("cudaGraphNodeTypeEmpty", "the empty node", cuda.stack, Effects)
-
-
-@node_type("MemAllocNode")
-def allocation_node(cuda: Context, parameters: Pointer) -> Work:
-    """The address is known at once, and stays the same in every launch of the graph."""
-    allocation = cuda.memory.create(Kind.DEVICE, parameters.load().bytesize, cuda.stack)
-    cuda.memory.histories[allocation].is_for_a_graph = True
-    parameters.field("dptr").store(allocation.base)
-    return allocation_work(cuda, allocation)
-
-
-node_type("MemFreeNode")(freeing_work)
 
 
 @provides("cudaDeviceGetGraphMemAttribute")
@@ -125,7 +35,7 @@ def create(cuda: Context, handle: Pointer, flags: int) -> None:
 
 @provides("cudaGraphClone")
 def clone(cuda: Context, handle: Pointer, original: int) -> None:
-    handle.store(cuda.handles.of(_graph(cuda, original).clone()))
+    handle.store(cuda.handles.of(graph_of(cuda, original).clone()))
 
 
 @provides("cudaGraphDestroy")
@@ -135,7 +45,7 @@ def destroy(cuda: Context, handle: int) -> None:
 
 @provides("cudaGraphAddDependencies")
 def add_dependencies(cuda: Context, graph: int, sources: Pointer, targets: Pointer, data: int, count: int) -> None:
-    for source, target in zip(*(_nodes(cuda, ends.load_many(count)) for ends in (sources, targets)), strict=True):
+    for source, target in zip(*(nodes_of(cuda, ends.load_many(count)) for ends in (sources, targets)), strict=True):
         target.dependencies.append(source)
 
 
@@ -149,35 +59,35 @@ def _list(cuda: Context, nodes: list[Node], handles: Pointer, count: Pointer) ->
 
 @provides("cudaGraphGetNodes")
 def get_nodes(cuda: Context, graph: int, handles: Pointer, count: Pointer) -> None:
-    _list(cuda, _graph(cuda, graph).nodes, handles, count)
+    _list(cuda, graph_of(cuda, graph).nodes, handles, count)
 
 
 @provides("cudaGraphGetRootNodes")
 def get_root_nodes(cuda: Context, graph: int, handles: Pointer, count: Pointer) -> None:
-    _list(cuda, [node for node in _graph(cuda, graph).nodes if not node.dependencies], handles, count)
+    _list(cuda, [node for node in graph_of(cuda, graph).nodes if not node.dependencies], handles, count)
 
 
 @provides("cudaGraphGetEdges")
 def get_edges(cuda: Context, graph: int, sources: Pointer, targets: Pointer, data: int, count: Pointer) -> None:
-    edges = [(dependency, node) for node in _graph(cuda, graph).nodes for dependency in node.dependencies]
+    edges = [(dependency, node) for node in graph_of(cuda, graph).nodes for dependency in node.dependencies]
     _list(cuda, [source for source, _ in edges], sources, count)
     _list(cuda, [target for _, target in edges], targets, count)
 
 
 @provides("cudaGraphNodeGetType")
 def get_type(cuda: Context, handle: int, type_: Pointer) -> None:
-    (node,) = _nodes(cuda, [handle])
+    (node,) = nodes_of(cuda, [handle])
     type_.store(node.work.type)
 
 
 @provides("cudaGraphInstantiate", "cudaGraphInstantiateWithFlags")
 def instantiate(cuda: Context, handle: Pointer, graph: int, flags: int) -> None:
-    handle.store(cuda.handles.of(Executable.of(_graph(cuda, graph))))
+    handle.store(cuda.handles.of(Executable.of(graph_of(cuda, graph))))
 
 
 @provides("cudaGraphExecUpdate")
 def update(cuda: Context, handle: int, graph: int, result: Pointer) -> None:
-    executable, updated = _executable(cuda, handle), Executable.of(_graph(cuda, graph))
+    executable, updated = executable_of(cuda, handle), Executable.of(graph_of(cuda, graph))
     old_types, new_types = ([work.type for work in each.work.values()] for each in (executable, updated))
     if executable.topology != updated.topology:
         outcome = "cudaGraphExecUpdateErrorTopologyChanged"
@@ -193,13 +103,13 @@ def update(cuda: Context, handle: int, graph: int, result: Pointer) -> None:
 
 @provides("cudaGraphLaunch")
 def launch(cuda: Context, handle: int, stream: int) -> None:
-    for work in _executable(cuda, handle).work.values():
+    for work in executable_of(cuda, handle).all_work:
         cuda.submit(cuda.stream(stream), work)
 
 
 @provides("cudaGraphUpload")
 def upload(cuda: Context, handle: int, stream: int) -> None:
-    _executable(cuda, handle)
+    executable_of(cuda, handle)
 
 
 @provides("cudaGraphExecDestroy")

@@ -1,11 +1,10 @@
-"""Streams, events, host functions and the capture of streams."""
+"""Streams, events and host functions."""
 
 from tensorcraft.perf import h100
 from tensorcraft.programs.api.devices import recorded_device
 from tensorcraft.programs.api.registry import provides
 from tensorcraft.programs.device.context import Context
 from tensorcraft.programs.device.errors import CudaError
-from tensorcraft.programs.device.graphs import Capture, Graph
 from tensorcraft.programs.device.streams import NON_BLOCKING, Event, Moment, Stream
 from tensorcraft.programs.device.work import Effects, Work
 from tensorcraft.programs.host.process import Command
@@ -138,48 +137,3 @@ def get_elapsed_time(cuda: Context, milliseconds: Pointer, start_handle: int, en
     cuda.report.note("Times between CUDA events are estimates for an H100. The host's clocks time the simulation.")
     for name in sorted(cuda.times.without_estimate):
         cuda.report.note(f"The estimated times leave out `{name}`, for which there is no estimate.")
-
-
-# Capture
-
-
-@provides("cudaStreamBeginCapture")
-def begin_capture(cuda: Context, handle: int, mode: str) -> None:
-    stream = cuda.stream(handle)
-    if stream is cuda.streams.default:
-        raise CudaError("cudaErrorStreamCaptureUnsupported")
-    if stream.capture:
-        raise CudaError("cudaErrorIllegalState")
-    stream.capture = Capture(Graph(), origin=stream)
-
-
-@provides("cudaStreamEndCapture")
-def end_capture(cuda: Context, handle: int, graph: Pointer) -> None:
-    stream = cuda.stream(handle)
-    capture = stream.capture
-    graph.store_if_given(0)
-    if capture is None:
-        raise CudaError("cudaErrorIllegalState")
-    if capture.origin is not stream:
-        raise CudaError("cudaErrorStreamCaptureUnmatched")
-    followed = {dependency for node in capture.graph.nodes for dependency in node.dependencies}
-    is_joined = set(capture.graph.nodes) <= followed | set(stream.last_nodes)
-    for member in cuda.streams.created:
-        if member.capture is capture:
-            member.capture, member.last_nodes = None, ()
-    if capture.is_invalidated:
-        raise CudaError("cudaErrorStreamCaptureInvalidated")
-    if not is_joined:
-        raise CudaError("cudaErrorStreamCaptureUnjoined")
-    graph.store_if_given(cuda.handles.of(capture.graph))
-
-
-@provides("cudaStreamIsCapturing")
-def is_capturing(cuda: Context, stream: int, status: Pointer) -> None:
-    capture = cuda.stream(stream).capture
-    if capture is None:
-        status.store("cudaStreamCaptureStatusNone")
-    else:
-        status.store(
-            "cudaStreamCaptureStatusInvalidated" if capture.is_invalidated else "cudaStreamCaptureStatusActive"
-        )

@@ -1,6 +1,8 @@
 """All that the runtime's functions work on."""
 
+from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
@@ -96,6 +98,10 @@ class Context:
     def new_stream(self, flags: int = 0, priority: int = 0) -> Stream:
         self.streams.created.append(Stream(flags, priority))
         return self.streams.created[-1]
+
+    def keep_handles(self, things: Sequence[object]) -> int:
+        """The address of an array of their handles, in the program's memory."""
+        return self.host.keep(array("Q", map(self.handles.of, things)).tobytes())
 
     def submit(self, stream: Stream, work: Work) -> None:
         """Run the work, or add it to the graph if the stream is being captured."""

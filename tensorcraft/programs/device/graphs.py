@@ -16,6 +16,7 @@ class Node:
 @dataclass(eq=False)
 class Graph:
     nodes: list[Node] = field(default_factory=list)
+    resets: list[Work] = field(default_factory=list)  # give its conditions their default values, before each launch
 
     def add(self, work: Work, dependencies: list[Node]) -> Node:
         self.nodes.append(Node(work, dependencies))
@@ -25,7 +26,7 @@ class Graph:
         twins = {node: Node(node.work, []) for node in self.nodes}
         for node, twin in twins.items():
             twin.dependencies = [twins[dependency] for dependency in node.dependencies]
-        return Graph(list(twins.values()))
+        return Graph(list(twins.values()), list(self.resets))
 
     def in_order(self) -> list[Node]:
         """Each node comes after those that it depends on."""
@@ -40,10 +41,15 @@ class Executable:
     """An instantiated graph. Later changes to the graph do not reach it."""
 
     work: dict[Node, Work]  # in the order in which it runs, by the graph's node
+    resets: list[Work]
 
     @classmethod
     def of(cls, graph: Graph) -> "Executable":
-        return cls({node: node.work for node in graph.in_order()})
+        return cls({node: node.work for node in graph.in_order()}, list(graph.resets))
+
+    @property
+    def all_work(self) -> list[Work]:
+        return [*self.resets, *self.work.values()]
 
     @property
     def topology(self) -> list[list[int]]:
@@ -57,4 +63,5 @@ class Capture:
 
     graph: Graph
     origin: object  # the stream in which it began
+    earlier_nodes: int  # how many the graph had then
     is_invalidated: bool = False

@@ -28,9 +28,9 @@ from tensorcraft.sim.children import ChildCopy
 from tensorcraft.sim.heap import Allocation
 from tensorcraft.sim.lanes import Geometry
 from tensorcraft.sim.launch import Outcome, simulation_budget
+from tensorcraft.sim.memory import POINTER_BYTES
 
 _BUDGET = 1e6  # a program takes as long as it takes, and Ctrl-C stops it
-_POINTER_BYTES = 8
 # With these instructions, a kernel can share memory with host code that runs at the same time.
 _SIGNALS_TO_THE_HOST = re.compile(r"\.sys\b|st\.volatile(?!\.shared)")
 # After the other findings a GPU goes on, with wrong results.
@@ -101,7 +101,7 @@ class Launcher:
         """Meanwhile, an allocation has the name of the parameter that points to its start, as in the kernel's text."""
         own_names: dict[Allocation, str] = {}
         for parameter, argument in zip(launch.kernel.parameters, arguments, strict=True):
-            if parameter.name and len(argument) == _POINTER_BYTES:
+            if parameter.name and len(argument) == POINTER_BYTES:
                 address = int.from_bytes(argument, "little")
                 allocation = self._memory.locate(address)
                 if allocation and allocation.base == address and allocation not in own_names:

@@ -34,7 +34,7 @@ class Effects:
     )  # the pinned or managed memory that host code must leave alone
     printed: str = ""
     error: str = ""  # that the host gets once it has waited for this work, and from then on
-    children: tuple["Work", ...] = ()  # that a kernel has started. They come next in its stream.
+    children: tuple["Work", ...] = ()  # that a kernel or a conditional node has started; they come next in its stream.
 
 
 @dataclass(frozen=True)

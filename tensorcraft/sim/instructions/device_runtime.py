@@ -78,7 +78,13 @@ def _free(state: State, line: int, addresses: Array) -> Array:
     return _succeed(state, line)
 
 
-FUNCTIONS: dict[str, Callable[..., Array]] = {
+def _set_condition(state: State, line: int, handles: Array, values: Array) -> None:
+    """The handle of a graph's condition is its address."""
+    _store(state, line, handles, values.astype(np.uint32))
+
+
+FUNCTIONS: dict[str, Callable[..., Array | None]] = {
+    "cudaGraphSetConditional": _set_condition,
     "__cudaCDP2GetParameterBufferV2": _prepare_launch,
     "__cudaCDP2LaunchDeviceV2": _launch,
     "__cudaCDP2MemcpyAsync": _copy,
