@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -65,12 +66,15 @@ class Program:
 
 def build(sources: Sources, device: Device) -> Program:
     """Raises `KernelError` if the program cannot be compiled, or needs a library that the simulator lacks."""
-    key = "program-" + _digest(repr((sources, str(Path.cwd()), device.backend, device.capability, _toolchain()))).hex()
-    program: Program | None = load_cached(key)
-    if program is None or any(_file_digest(path) != digest for path, digest in program.digests.items()):
+    key = _digest(repr((sources, str(Path.cwd()), device.backend, device.capability, _toolchain())))
+    slot = f"program-{key[0]}"  # one of 256, so that the cache does not grow with each edit of a cell
+    cached_key, program = load_cached(slot) or (None, None)
+    if cached_key != key or any(_file_digest(path) != digest for path, digest in program.digests.items()):
+        started = time.time()
         with working("Compiling"), TemporaryDirectory() as folder:
             program = _build_in(Path(folder), sources, device)
-        store_cached(key, program)
+        if all(Path(path).stat().st_mtime < started for path in program.digests):  # none was saved meanwhile
+            store_cached(slot, (key, program))
     return program
 
 
@@ -122,7 +126,9 @@ def _build_in(folder: Path, sources: Sources, device: Device) -> Program:
         objects.append(folder / "linked.o")
     _check(run_nvcc(["--no-device-link", *objects, *runtime.result(), *options, "-o", folder / "program"]), device)
 
-    paths = [path for unit in units for path in unit.included if _is_users(path) and Path(path).parent != folder]
+    # A `#line` directive, such as the cell's, names a file that need not exist.
+    included = [Path(path) for unit in units for path in unit.included if _is_users(path)]
+    paths = [str(path) for path in included if path.is_file() and path.parent != folder]
     for path in paths:
         source_map.add_file(path)
     warnings = "".join(_PTXAS_REPORT.sub("", unit.log) for unit in units)

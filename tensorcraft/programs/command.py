@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 _SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+_ARCHITECTURE_OPTIONS = ("-arch", "-code", "-gencode", "--gpu-architecture", "--gpu-code", "--generate-code")
 
 
 class _WithProgramArguments(click.Command):
@@ -43,6 +44,8 @@ def run_command(
     for file in files:
         if Path(file).suffix not in _SUFFIXES:
             raise click.UsageError(f"{file} is not a source file: its name must end in {' or '.join(_SUFFIXES)}.")
+    if any(option.startswith(_ARCHITECTURE_OPTIONS) for option in options):
+        raise click.UsageError("Leave out the architecture: it is the GPU's own, or the H100's in the simulator.")
 
     from tensorcraft.findings import KernelError
     from tensorcraft.runtime.compiling.nvcc import find_nvcc

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,6 +16,7 @@ from tensorcraft.runtime.compiling.source_map import SourceMap
 Stack = tuple[int, ...]  # the return addresses of a call in the host code, innermost first
 
 _MAX_SHOWN = 20
+_FIRST_PROGRESS_SECONDS = 15.0
 _PLACE = re.compile(r"^(.*):([1-9]\d*)", re.M)
 _ALLOCATION = re.compile(r"allocation#(\d+)")
 _ALLOCATED_POINTER = re.compile(r"cuda\w*(?:Malloc|HostAlloc)[^&;,]*&\s*(\w+(?:(?:\.|->)\w+)*)\s*\)*\s*,")
@@ -28,6 +30,7 @@ class Report:
         self.line_of = cache(lambda stack: _users_line(executable, source_map, stack))
         self._notes: set[str] = set()
         self._allocations: list[Stack] = []
+        self._launches, self._started, self._next_progress = 0, time.monotonic(), _FIRST_PROGRESS_SECONDS
 
     def name_allocation(self, stack: Stack) -> str:
         """A name that a finding replaces with that of the program's own pointer, which takes time to look up."""
@@ -37,7 +40,7 @@ class Report:
     def _pointers_name(self, mention: re.Match[str]) -> str:
         line = self.line_of(self._allocations[int(mention[1]) - 1])
         pointer = _ALLOCATED_POINTER.search(self.source_map.text.split("\n")[line - 1]) if line else None
-        return pointer[1] if pointer else mention[0]
+        return pointer[1] if pointer else f"allocation_{mention[1]}"
 
     def add(self, finding: Finding, context: Sequence[str] = ()) -> None:
         """A finding of the same kind on the same lines is shown once. `context` has sentences on how it came about."""
@@ -52,6 +55,14 @@ class Report:
         if text not in self._notes:
             self._notes.add(text)
             self.show(f"tensorcraft: {text}")
+
+    def count_launch(self) -> None:
+        """A long launch has a status line. Many short ones get a line now and then, at ever longer intervals."""
+        self._launches += 1
+        seconds = time.monotonic() - self._started
+        if self._launches > 1 and seconds > self._next_progress:
+            self._next_progress = 2 * seconds
+            self.note(f"Still running, at launch {self._launches:,} after {seconds:.0f} s.")
 
     def text_of(self, finding: Finding, context: Sequence[str] = (), label: str = "") -> str:
         def in_words(text: str) -> str:

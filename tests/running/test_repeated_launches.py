@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorcraft.programs import run_cell
+from tensorcraft.programs import report, run_cell
 from tensorcraft.programs.device import launches
 
 PROGRAM = r"""
@@ -77,3 +77,9 @@ def test_only_launches_with_new_inputs_are_simulated(case, printed, simulated, s
     monkeypatch.setattr(launches, "simulate_launch", lambda *args, **more: calls.append(1) or simulate(*args, **more))
     run_cell(PROGRAM, f"-- {case}")
     assert (capsys.readouterr().out, len(calls)) == (printed, simulated)
+
+
+def test_many_short_launches_show_progress(simulator_only, monkeypatch, capsys):
+    monkeypatch.setattr(report, "_FIRST_PROGRESS_SECONDS", 0)
+    run_cell(PROGRAM, "-- update")
+    assert "Still running, at launch 2 after" in capsys.readouterr().err

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 from click.testing import CliRunner
-from hardware.whole_programs import run_command
+from hardware.whole_programs import RIGHT, run_command
 from manual import PAGES, blocks, files_in
 
 from tensorcraft.cli import main
@@ -127,7 +127,12 @@ def test_a_file_as_windows_saves_it_keeps_its_lines(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "Name the program's source files"), (["none.cu"], "does not exist"), ([__file__], "is not a source file")],
+    [
+        ([], "Name the program's source files"),
+        (["none.cu"], "does not exist"),
+        ([__file__], "is not a source file"),
+        ([str(RIGHT["vector_add"]), "--nvcc=-arch=sm_80"], "Leave out the architecture"),
+    ],
 )
 def test_bad_arguments_are_explained(arguments, message):
     result = CliRunner().invoke(main, ["run", *arguments])

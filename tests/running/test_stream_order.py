@@ -10,6 +10,8 @@ from tensorcraft.programs.device.intervals import Intervals
 
 PROGRAM = r"""
 #include <cstring>
+#include <fcntl.h>
+#include <unistd.h>
 __global__ void set(int* x, int step) { x[threadIdx.x * step] = threadIdx.x + 1; }
 __global__ void add(int* x) { atomicAdd(x, 1); }
 
@@ -23,7 +25,10 @@ int main(int argc, char** argv) {
     cudaStreamCreate(&a);
     cudaStreamCreate(&b);
     cudaStreamCreateWithFlags(&unblocked, cudaStreamNonBlocking);
-    cudaEvent_t event;
+    float milliseconds;
+    cudaEvent_t event, start, stop;
+    cudaEventCreate(&start);
+    cudaEventCreate(&stop);
     cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
     cudaDeviceSynchronize();
     volatile int seen;
@@ -38,6 +43,7 @@ def launch(stream, pointer="device", step=1):
 
 
 UPLOAD = "cudaMemcpyAsync(device, pinned, 128, cudaMemcpyHostToDevice, a);"
+TIMED = "cudaEventRecord(start, a);" + UPLOAD + "cudaEventRecord(stop, a);"
 ORDERED = {
     "default_stream": launch("a") + launch("0") + launch("b"),
     "event": launch("a") + "cudaEventRecord(event, a); cudaStreamWaitEvent(b, event);" + launch("b"),
@@ -45,6 +51,17 @@ ORDERED = {
     "interleaved": launch("a", step=2) + launch("b", "device + 1", step=2),
     "atomics": "add<<<1, 32, 0, a>>>(device); add<<<1, 32, 0, b>>>(device);",
     "host_uses_the_rest": launch("a", "managed") + "managed[40] = 1;",
+    "time_read_after_a_wait": TIMED + "cudaStreamSynchronize(a); cudaEventElapsedTime(&milliseconds, start, stop);",
+    # A system call cannot fault: it would fail if this page were protected.
+    "file_read_beside_a_source": (
+        "cudaMallocHost(&pinned, 40000); cudaMalloc(&device, 20000);"
+        "cudaMemcpyAsync(device, pinned, 20000, cudaMemcpyHostToDevice, a);"
+        'if (read(open("/dev/zero", O_RDONLY), pinned + 5000, 20000) != 20000) return 1;'
+    ),
+    "relaxed_capture": (
+        "cudaGraph_t graph; cudaStreamBeginCapture(a, cudaStreamCaptureModeRelaxed);"
+        "if (cudaMalloc(&device, 4) || cudaFree(device) || cudaStreamEndCapture(a, &graph)) return 1;"
+    ),
     "host_reads_a_source": UPLOAD + "seen = pinned[0];",
 }
 RACING = {
@@ -53,6 +70,7 @@ RACING = {
     "copy": UPLOAD + launch("b"),
     "atomic_and_store": "add<<<1, 32, 0, a>>>(device);" + launch("b"),
     "waits_for_another": launch("a", "managed") + "cudaStreamSynchronize(b); seen = managed[3];",
+    "time_read_early": TIMED + "cudaEventElapsedTime(&milliseconds, start, stop);",
     "host_changes_a_source": UPLOAD + "pinned[0] = 1;",
 }
 SOURCE = PROGRAM % "\n".join(

@@ -22,8 +22,12 @@ _MEMORY_TYPES = {
 }
 
 
+def _forbid_during_strict_capture(cuda: Context) -> None:
+    cuda.forbid_during_capture([each for each in cuda.streams.created if each.capture and not each.capture.is_relaxed])
+
+
 def _allocate(cuda: Context, kind: Kind, size: int, flags: int = 0) -> int:
-    cuda.forbid_during_capture(cuda.streams.created)
+    _forbid_during_strict_capture(cuda)
     return cuda.memory.create(kind, size, cuda.stack, flags).base if size else 0
 
 
@@ -62,7 +66,9 @@ def malloc_3d(cuda: Context, pitched: Pointer, extent: Struct) -> None:
 def _free(cuda: Context, address: int, function: str, *kinds: Kind) -> None:
     if address:
         allocation = cuda.memory.to_release(address, function, kinds)
-        cuda.synchronize()
+        _forbid_during_strict_capture(cuda)
+        cuda.streams.wait_for_all()
+        cuda.raise_kernels_error()
         cuda.memory.release(allocation, cuda.stack)
 
 

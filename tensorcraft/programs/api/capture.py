@@ -17,7 +17,8 @@ def begin_capture(cuda: Context, handle: int, mode: str, graph: Graph | None = N
         raise CudaError("cudaErrorStreamCaptureUnsupported")
     if stream.capture:
         raise CudaError("cudaErrorIllegalState")
-    stream.capture = Capture(graph or Graph(), origin=stream, earlier_nodes=len(graph.nodes) if graph else 0)
+    graph = graph or Graph()
+    stream.capture = Capture(graph, stream, len(graph.nodes), is_relaxed=mode == "cudaStreamCaptureModeRelaxed")
 
 
 @provides("cudaStreamBeginCaptureToGraph")

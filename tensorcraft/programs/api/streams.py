@@ -1,5 +1,6 @@
 """Streams, events and host functions."""
 
+from tensorcraft.findings import Finding
 from tensorcraft.perf import h100
 from tensorcraft.programs.api.devices import recorded_device
 from tensorcraft.programs.api.registry import provides
@@ -132,6 +133,10 @@ def get_elapsed_time(cuda: Context, milliseconds: Pointer, start_handle: int, en
     start, end = cuda.handles.get(start_handle, Event), cuda.handles.get(end_handle, Event)
     if not (start.is_timed and end.is_timed and start.moment and end.moment):
         raise CudaError("cudaErrorInvalidResourceHandle")
+    if cuda.streams.is_pending(end.moment):
+        message = "The second event may not have happened yet. On a GPU, this call then returns `cudaErrorNotReady`."
+        advice = "Wait for that event first, with `cudaEventSynchronize`."
+        cuda.report.add(Finding("race", cuda.report.line_of(cuda.stack), message, advice))
     cuda.streams.wait_until(end.moment)
     milliseconds.store(1000 * (end.moment.seconds - start.moment.seconds))
     cuda.report.note("Times between CUDA events are estimates for an H100. The host's clocks time the simulation.")

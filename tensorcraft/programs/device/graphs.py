@@ -64,4 +64,5 @@ class Capture:
     graph: Graph
     origin: object  # the stream in which it began
     earlier_nodes: int  # how many the graph had then
+    is_relaxed: bool  # the program may allocate and free memory meanwhile
     is_invalidated: bool = False

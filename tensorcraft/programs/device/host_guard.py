@@ -81,9 +81,21 @@ class HostGuard:
             allocation = self._memory.locate(start)
             assert allocation is not None
             first = int(np.searchsorted(used.starts, allocation.window.stop))
-            if self._memory.kind_of(allocation) is not Kind.REGISTERED:
-                pages = range(start - start % mmap.PAGESIZE, round_up(int(used.ends[first - 1]), mmap.PAGESIZE))
+            pages = _pages(allocation, start, int(used.ends[first - 1]))
+            if pages and self._memory.kind_of(allocation) is not Kind.REGISTERED:
                 yield Guard(work, allocation, pages, used, is_written)
 
     def _set_access(self, pages: range, access: int) -> None:
         self._memory.host.command(Command.PROTECT, pages.start, len(pages), access)
+
+
+def _pages(allocation: Allocation, start: int, end: int) -> range:
+    """The pages to protect for these addresses.
+
+    A page at the border to another part of the allocation is left out. The host may be reading a file into that part,
+    and a system call fails on a protected page, without a fault.
+    """
+    page = mmap.PAGESIZE
+    last_page_end = round_up(allocation.base + allocation.size, page)
+    first = allocation.base if start < allocation.base + page else round_up(start, page)
+    return range(first, last_page_end if end > last_page_end - page else end - end % page)

@@ -56,6 +56,7 @@ class Launcher:
         )
 
     def _run(self, function: Function, launch: Launch, arguments: tuple[bytes, ...], stack: Stack) -> Effects:
+        self._report.count_launch()
         has_other_streams = bool(self._streams.created)
         key = (launch.kernel.symbol, launch.module, launch.geometry, arguments, has_other_streams, self._memory.version)
         with self._named_by_parameters(launch, arguments):

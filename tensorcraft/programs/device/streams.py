@@ -106,6 +106,10 @@ class Streams:
         stream.end = Moment(start.done | {stream: operation.number}, end)
         return effects
 
+    def is_pending(self, moment: Moment) -> bool:
+        """Whether some work before this moment may still be running, as far as the host knows."""
+        return any(operations[0].number <= moment.done.get(stream, 0) for stream, operations in self._pending.items())
+
     def wait_for_all(self) -> None:
         for stream in list(self._pending):
             self._host |= stream.end
