@@ -105,8 +105,8 @@ with tc.simulation_budget(100):
     for shape in LARGE:
         taken, megabytes = seconds_and_megabytes(shape)
         print(f"{shape} on {usable_cores()} cores: {taken:.1f} s, {megabytes:.0f} MB")
-print("endless, one thread:", seconds_to_refuse("while (x[0] > 0) {}", 1, 1))
-print("endless, many threads:", seconds_to_refuse("while (x[threadIdx.x] > 0) {}", 64, 256))
+print("endless, one thread:", seconds_to_refuse("while (x[0] < clock64() + 2) {}", 1, 1))
+print("endless, many threads:", seconds_to_refuse("while (x[threadIdx.x] < clock64() + 2) {}", 64, 256))
 print("too large:", seconds_to_refuse("if (x[threadIdx.x] < 0) __trap();", 10**9, 256))
 print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
 theirs = seconds(with_numba, SMALL, 3)

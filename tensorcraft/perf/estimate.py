@@ -77,6 +77,10 @@ class Estimate:
         return {unit: float(shares[unit]) for unit in sorted(shares, key=shares.__getitem__, reverse=True)}
 
     @property
+    def notable_shares(self) -> dict[str, float]:
+        return {unit: share for unit, share in self.shares.items() if share >= _LEAST_SHARE_SHOWN}
+
+    @property
     def limiter(self) -> str:
         if 2 * self._overhead > self.seconds:
             return LAUNCH
@@ -125,7 +129,7 @@ class Estimate:
             estimate=self,
             kernels=[(same[0].name, len(same), sum(launch.seconds for launch in same)) for same in self._by_kernel],
             overhead=self._overhead,
-            shares={unit: share for unit, share in self.shares.items() if share >= _LEAST_SHARE_SHOWN},
+            shares=self.notable_shares,
             longest=f"{longest.name}: " if len(self._by_kernel) > 1 else "",
             idle_sms=max(0, h100.SMS - longest.grid_blocks),
             sms=h100.SMS,

@@ -17,7 +17,11 @@ class ProgramFailed(Exception):
 def run_cell(source: str, options: str = "") -> None:
     """`options` are those of `tensorcraft run`."""
     try:
-        status = run_command.main(shlex.split(options), "%%cuda", standalone_mode=False, obj=source)
+        words = shlex.split(options)
+    except ValueError as error:
+        raise ProgramFailed(f"The options after %%cuda cannot be read: {error}.") from None
+    try:
+        status = run_command.main(words, "%%cuda", standalone_mode=False, obj=source)
     except click.ClickException as error:
         raise ProgramFailed(error.format_message()) from None
     except click.Abort:

@@ -197,7 +197,7 @@ def test_device_arrays_are_used_in_place(scale):
 
 
 def test_an_interrupt_stops_a_simulation_and_the_next_one_works(scale):
-    kernel = tc.Kernel("__global__ void k(volatile float* x) { while (x[0] < 99) {} }", "k")
+    kernel = tc.Kernel("__global__ void k(volatile float* x) { while (x[0] < clock64() + 1) {} }", "k")
     press_ctrl_c_after(0.2)
     with pytest.raises(KeyboardInterrupt), tc.simulation_budget(100):
         kernel.trace(1, 1, floats(1))

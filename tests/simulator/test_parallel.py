@@ -184,7 +184,7 @@ def test_a_launch_goes_on_if_no_process_can_be_made(merges, monkeypatch):
 
 def test_ctrl_c_leaves_no_fork_behind(merges, monkeypatch):
     monkeypatch.setattr(parallel.Split, "_run_share", lambda *_: signal.pause())
-    monkeypatch.setattr(forks.Fork, "result", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(forks.Fork, "result", lambda *_: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt):
         run(INDEPENDENT["a copy"])
 
