@@ -31,6 +31,7 @@ _DEBUG_FORMAT = "-Xcompiler=-gdwarf-4"  # with DWARF 5, addr2line gives inline a
 _SEPARATELY = ("-rdc=true", "--relocatable-device-code=true")
 # Device code uses a function or a variable of another file, or launches a kernel.
 _NEEDS_DEVICE_LINK = re.compile("Unresolved extern|is treated as a static definition|requires separate compilation")
+_CUDA_12 = Path(__file__).with_name("cuda12.cuh")
 _SYSTEM_FOLDERS = ("/usr/include", "/usr/lib")
 _PTXAS_REPORT = re.compile(r"^(?:ptxas info.*|    \d+ bytes stack frame.*)\n", re.M)
 # NVIDIA's libraries that come as machine code, by how the names of their headers and functions begin.
@@ -146,7 +147,8 @@ def _compile(parent: Path, options: Sequence[str], file: str) -> _Unit:
     folder = mkdtemp(dir=parent)
     outputs = ["-o", f"{folder}/unit.o", "--keep", f"--keep-dir={folder}"]
     dependencies = ["-MD", "-MF", f"{folder}/included.d", "-MT", "unit"]
-    return _Unit(Path(folder), run_nvcc(["-c", file, "-Xptxas=-v", *options, *outputs, *dependencies]))
+    older_calls = ["--pre-include", str(_CUDA_12)] if file.endswith(".cu") else []
+    return _Unit(Path(folder), run_nvcc(["-c", file, "-Xptxas=-v", *older_calls, *options, *outputs, *dependencies]))
 
 
 def _runtime_library(folder: Path, device: Device) -> list[str]:
@@ -182,7 +184,9 @@ def _refusal(log: str) -> Finding | None:
 
 
 def _is_users(path: str) -> bool:
-    return not any(Path(path).is_relative_to(folder) for folder in (toolkit_folder(), *_SYSTEM_FOLDERS))
+    return not any(
+        Path(path).is_relative_to(folder) for folder in (toolkit_folder(), _CUDA_12.resolve(), *_SYSTEM_FOLDERS)
+    )
 
 
 def _digest(text: str) -> bytes:
@@ -197,6 +201,12 @@ def _file_digest(path: str) -> bytes:
 def _toolchain() -> bytes:
     """A digest of what every build depends on: nvcc, and the code that shapes a program and its stand-in."""
     here = Path(__file__).parent
-    files = [Path(__file__), here / "modules.py", *sorted(here.glob("host/*.py")), PACKAGE / "templates/stand_in.c.j2"]
+    files = [
+        Path(__file__),
+        _CUDA_12,
+        here / "modules.py",
+        *sorted(here.glob("host/*.py")),
+        PACKAGE / "templates/stand_in.c.j2",
+    ]
     compiler = find_nvcc()
     return _digest(repr([compiler, compiler.stat().st_mtime, *(_file_digest(str(file)) for file in files)]))
