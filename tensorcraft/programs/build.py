@@ -64,18 +64,22 @@ class Program:
     source_map: SourceMap
     modules: list[Module] = field(default_factory=list)  # in the order in which the program registers them
 
+    def is_up_to_date(self) -> bool:
+        return all(_file_digest(path) == digest for path, digest in self.digests.items())
+
 
 def build(sources: Sources, device: Device) -> Program:
     """Raises `KernelError` if the program cannot be compiled, or needs a library that the simulator lacks."""
     key = _digest(repr((sources, str(Path.cwd()), device.backend, device.capability, _toolchain())))
     slot = f"program-{key[0]}"  # one of 256, so that the cache does not grow with each edit of a cell
-    cached_key, program = load_cached(slot) or (None, None)
-    if cached_key != key or any(_file_digest(path) != digest for path, digest in program.digests.items()):
-        started = time.time()
-        with working("Compiling"), TemporaryDirectory() as folder:
-            program = _build_in(Path(folder), sources, device)
-        if all(Path(path).stat().st_mtime < started for path in program.digests):  # none was saved meanwhile
-            store_cached(slot, (key, program))
+    cached: tuple[bytes, Program] | None = load_cached(slot)
+    if cached and cached[0] == key and cached[1].is_up_to_date():
+        return cached[1]
+    started = time.time()
+    with working("Compiling"), TemporaryDirectory() as folder:
+        program = _build_in(Path(folder), sources, device)
+    if all(Path(path).stat().st_mtime < started for path in program.digests):  # none was saved meanwhile
+        store_cached(slot, (key, program))
     return program
 
 
