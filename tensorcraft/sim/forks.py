@@ -11,19 +11,21 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
 
 _PARENT_POLL_SECONDS = 0.5
+may_fork = ContextVar("may_fork", default=True)
 
 
 def usable_cores() -> int:
-    """As `nproc` counts them: `OMP_NUM_THREADS` sets a limit, and it is 1 for each of the workers that grade a class.
+    """As `nproc` counts them: `OMP_NUM_THREADS` sets a limit.
 
     Only Linux's libraries are safe after a fork. A thread other than the main one is taken to be one of several.
     """
-    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+    if not may_fork.get() or sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
         return 1
     cores, limit = len(os.sched_getaffinity(0)), os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, max(1, int(limit))) if limit.isdecimal() else cores

@@ -20,7 +20,9 @@ STUDENTS = {
     "a": {"add-naive": ADD, WRITTEN: "Padding."},
     "b": {"bias-grid": BIAS},
     "c": {"add-naive": edited(ADD, "    if (i", '    asm volatile("pmevent 1;");\n    if (i')},
-    "d": {"add-naive": edited(ADD, "    if (i", "    while (*(volatile const float*)x < 99) {}\n    if (i")},
+    "d": {
+        "add-naive": edited(ADD, "    if (i", "    while (*(volatile const float*)x < clock64() + 99) {}\n    if (i")
+    },
 }
 AUTOGRADE = [sys.executable, "-m", "nbgrader", "autograde", FIRST]
 pytestmark = [pytest.mark.exhaustive, pytest.mark.usefixtures("simulator_only")]

@@ -11,6 +11,7 @@ import pytest
 from whole_outcomes import ptx_of, summary
 
 import tensorcraft as tc
+from tensorcraft.runtime.isolation.worker import shared_worker
 from tensorcraft.sim import batches, forks, launch, parallel
 from tensorcraft.sim.heap import Heap
 from tensorcraft.sim.lanes import Geometry
@@ -187,6 +188,10 @@ def test_ctrl_c_leaves_no_fork_behind(merges, monkeypatch):
     monkeypatch.setattr(forks.Fork, "result", lambda *_: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt):
         run(INDEPENDENT["a copy"])
+
+
+def test_the_worker_process_never_forks():
+    assert shared_worker().call(forks.usable_cores) == 1
 
 
 def test_one_of_several_workers_or_threads_keeps_to_one_core(monkeypatch):

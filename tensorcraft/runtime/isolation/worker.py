@@ -27,6 +27,7 @@ from tensorcraft.findings import Finding, KernelError
 from tensorcraft.paths import INCLUDE, PACKAGE
 from tensorcraft.runtime.compiling.nvrtc import CompilerMissing
 from tensorcraft.runtime.selection import BackendError
+from tensorcraft.sim.forks import may_fork
 
 T = TypeVar("T")
 
@@ -40,8 +41,6 @@ _CRASH_STATUSES = (-signal.SIGABRT, -signal.SIGSEGV)
 _WATCHED_PREFIXES = ("TENSORCRAFT", "CUDA")
 # A few simulated blocks touch scattered elements of large arrays. With huge pages, each touch would take 2 MB.
 _NO_HUGE_PAGES = {"NUMPY_MADVISE_HUGEPAGE": "0"}
-# The worker's limits cover one process, so it must not split a launch among forks.
-_NO_FORKS = {"OMP_NUM_THREADS": "1"}
 # The worker's program. Its argument is the folder that contains this package, which may not be installed.
 _PROGRAM = """import sys
 if sys.argv[1] not in sys.path:
@@ -106,7 +105,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 cwd=INCLUDE,
-                env=os.environ | _NO_HUGE_PAGES | _NO_FORKS | self._settings,
+                env=os.environ | _NO_HUGE_PAGES | self._settings,
                 start_new_session=True,
             )
         return self._process
@@ -197,6 +196,7 @@ def shared_worker() -> Worker:
 
 def serve() -> None:
     """The worker's main loop. It ends when the parent closes the pipe."""
+    may_fork.set(False)  # its limits on time and memory cover only this process
     requests = os.fdopen(0, "rb")
     # The replies take over standard output. What else is printed, such as by a kernel, must not get mixed into them.
     replies = os.fdopen(os.dup(1), "wb")
